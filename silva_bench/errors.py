@@ -1,0 +1,25 @@
+"""The errors that users see."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad usage or input. The command line prints the message and exits 2."""
+
+
+class ConvergenceError(RuntimeError):
+    """A forward, derivative, adjoint or stage solve did not reach its tolerance."""
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """A failed solve under `on_failure="warn"`."""
+
+
+def require_choice(kind: str, name: object, choices: Iterable[str]) -> None:
+    """Refuse a name outside `choices`, suggesting the nearest one."""
+    known = list(choices)
+    if name not in known:
+        nearest = difflib.get_close_matches(str(name), known, n=1)
+        hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"
+        raise InputError(f"unknown {kind} {name!r}; {hint}")
