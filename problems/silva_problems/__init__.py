@@ -1,0 +1,9 @@
+"""Each problem's equations, once, over an array namespace `xp`, with its reference.
+
+Importing a module below registers its problems. None imports a framework or SciPy.
+"""
+
+from silva_problems.odes import OdeProblem
+from silva_problems.registry import Problem, all_problems, register, registered
+
+__all__ = ["OdeProblem", "Problem", "all_problems", "register", "registered"]

@@ -1,0 +1,33 @@
+"""Solutions of initial-value problems that start at t = 0, as (times, components) arrays."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+
+def linear(matrix: Sequence[Sequence[float]], start: Sequence[float], times: np.ndarray) -> np.ndarray:
+    from scipy.linalg import expm
+
+    return expm(np.reshape(times, (-1, 1, 1)) * np.asarray(matrix)) @ np.asarray(start)
+
+
+def reaction_diffusion(
+    diffusion: float, decay: float, start: Sequence[float], times: np.ndarray
+) -> np.ndarray:
+    """Exact for the three-point Laplacian with zero ends, whose eigenvectors are discrete sines."""
+    cells = len(start) + 1
+    index = np.arange(1, cells)
+    modes = np.sqrt(2 / cells) * np.sin(np.pi * np.outer(index, index) / cells)
+    rates = -4 * diffusion * cells**2 * np.sin(np.pi * index / (2 * cells)) ** 2 - decay
+    return (np.exp(np.outer(times, rates)) * (modes @ np.asarray(start))) @ modes
+
+
+def integrate(
+    dynamics: Callable[[float, np.ndarray], np.ndarray], start: Sequence[float], times: np.ndarray
+) -> np.ndarray:
+    """A non-stiff problem with no closed form, to about 12 digits."""
+    from scipy.integrate import solve_ivp
+
+    times = np.ravel(times)
+    solved = solve_ivp(dynamics, (0, times.max()), start, "DOP853", dense_output=True, rtol=1e-13, atol=1e-15)
+    return solved.sol(times).T

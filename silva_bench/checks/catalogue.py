@@ -1,0 +1,81 @@
+"""The registry of checks."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Literal
+
+from silva_bench.records import Record
+from silva_bench.subjects.definition import BACKENDS
+from silva_bench.subjects.signatures import CONSTRUCTION_OF, CONSTRUCTIONS
+from silva_problems import Problem
+
+# Importing one of these registers its checks. None may import a framework, SciPy or hypothesis at the top.
+MODULES: list[str] = []
+
+BOTH_DTYPES = ("float64", "float32")
+Body = Callable[[Any], Iterable[Record]]
+
+
+def any_mode(mode: str, keywords: Mapping[str, Any]) -> bool:
+    return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    name: str
+    function: str
+    """The subject's function under test."""
+    body: Body
+    """Takes a `Trial` and yields records. Its docstring is the check's line in the documentation."""
+    form: type[Problem] | None = None
+    """Run on the problems of this form, users' included, unless `problems` names some."""
+    problems: tuple[str, ...] = ()
+    """With no `form` these only label the case, and the check brings its own equations."""
+    modes: Callable[[str, Mapping[str, Any]], bool] = any_mode
+    dtypes: tuple[str, ...] = ("float64",)
+    backends: tuple[str, ...] = BACKENDS
+    options: tuple[str, ...] = ()
+    """Keywords that the function must name; otherwise the check is `unsupported`."""
+    optional: bool = False
+    """Whether an exception is `refused` rather than `fail`."""
+    cross: Literal["all", "cover", "first"] = "first"
+    """What a compiling subject runs by default: every problem x mode x dtype, enough to cover each
+    problem, mode and dtype once, or the first mode only. Other subjects and thorough runs get "all"."""
+    slow: bool = False
+    """Whether `cross` also holds for subjects that do not compile."""
+    thorough: Literal["same", "longer", "only"] = "same"
+    """A "longer" check reads `Trial.thorough`; an "only" check runs in thorough runs alone."""
+
+    @property
+    def construction(self) -> str:
+        return CONSTRUCTION_OF[self.function]
+
+    @property
+    def summary(self) -> str:
+        return " ".join((self.body.__doc__ or "").split("\n\n")[0].split())
+
+
+_CHECKS: dict[tuple[str, str], Check] = {}
+
+
+def check(name: str, function: str, **fields: Any) -> Callable[[Body], Body]:
+    """Register the decorated function; `fields` are those of `Check`."""
+
+    def register(body: Body) -> Body:
+        entry = Check(name=name, function=function, body=body, **fields)
+        if (entry.construction, name) in _CHECKS:
+            raise ValueError(f"{entry.construction} has two checks named {name!r}")
+        _CHECKS[entry.construction, name] = entry
+        return body
+
+    return register
+
+
+def all_checks() -> dict[tuple[str, str], Check]:
+    """By (construction, name), in an order that does not depend on what was imported first."""
+    for module in MODULES:
+        import_module(f"silva_bench.checks.{module}")
+    return dict(
+        sorted(_CHECKS.items(), key=lambda item: (CONSTRUCTIONS.index(item[0][0]), item[1].body.__module__))
+    )

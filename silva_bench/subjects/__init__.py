@@ -1,0 +1,24 @@
+"""What gets verified: our two backends, other libraries, planted faults and a user's code."""
+
+from silva_bench.subjects.definition import Subject, subject
+from silva_bench.subjects.loading import (
+    BACKENDS,
+    PEERS,
+    install_hint,
+    is_installed,
+    load_subject,
+    subject_names,
+)
+from silva_bench.subjects.signatures import CONSTRUCTIONS
+
+__all__ = [
+    "BACKENDS",
+    "CONSTRUCTIONS",
+    "PEERS",
+    "Subject",
+    "install_hint",
+    "is_installed",
+    "load_subject",
+    "subject",
+    "subject_names",
+]

@@ -1,0 +1,89 @@
+"""A subject: plain functions, one or more per construction, and the modes to try them in."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from silva_bench.errors import InputError, require_choice
+from silva_bench.subjects.signatures import CONSTRUCTION_OF
+
+BACKENDS = ("torch", "jax")
+Modes = Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    name: str
+    backend: str
+    functions: Mapping[str, Callable[..., Any]]
+    modes: Mapping[str, Modes]
+    relative: bool
+    jit: bool
+    strict: bool
+
+    @property
+    def constructions(self) -> list[str]:
+        return list(dict.fromkeys(CONSTRUCTION_OF[function] for function in self.functions))
+
+    @property
+    def compiles(self) -> bool:
+        return self.jit and self.backend == "jax"
+
+    def modes_of(self, function: str) -> Modes:
+        return self.modes.get(function) or {"": {}}
+
+    def offers(self, function: str, option: str) -> bool:
+        return option in inspect.signature(self.functions[function]).parameters
+
+
+def subject(
+    *,
+    name: str,
+    backend: str,
+    modes: Mapping[str, Modes] | None = None,
+    relative: bool = False,
+    jit: bool = True,
+    strict: bool = False,
+    **functions: Callable[..., Any],
+) -> Subject:
+    """Describe code to verify; `silva_bench.subjects.signatures` lists the functions it may offer.
+
+    modes: per function, named sets of keywords to call it with, the usual one first:
+        `{"fixed_point": {"anderson": {"solver": "anderson"}, "jfb": {"backward": "jfb"}}}`.
+    relative: the promise that `tol` is relative to each row's 2-norm, at any scale. Without it the
+        bounds also allow for absolute and max-norm tolerances.
+    jit: whether JAX functions are called under `jax.jit`.
+    strict: whether `refused` and `inconclusive` count as failures.
+    """
+    if not isinstance(name, str) or not name.strip():
+        raise InputError(f"a subject's name must be a non-empty string, not {name!r}")
+    require_choice("backend", backend, BACKENDS)
+    if not functions:
+        raise InputError(f"subject {name!r} offers nothing; give one of {', '.join(CONSTRUCTION_OF)}")
+    for key, function in functions.items():
+        require_choice("subject function", key, CONSTRUCTION_OF)
+        if not callable(function):
+            raise InputError(f"{key} of subject {name!r} must be a function, not {type(function).__name__}")
+    for key, named in (modes or {}).items():
+        require_choice("function in modes", key, functions)
+        _check_modes(key, functions[key], named)
+    return Subject(
+        name=name,
+        backend=backend,
+        functions=functions,
+        modes=modes or {},
+        relative=relative,
+        jit=jit,
+        strict=strict,
+    )
+
+
+def _check_modes(key: str, function: Callable[..., Any], modes: Modes) -> None:
+    if not isinstance(modes, Mapping) or not all(isinstance(value, Mapping) for value in modes.values()):
+        raise InputError(f"modes[{key!r}] must map each mode's name to a dict of keywords")
+    for mode, keywords in modes.items():
+        try:
+            inspect.signature(function).bind_partial(**keywords)
+        except TypeError as error:
+            raise InputError(f"mode {mode!r} does not fit {key}: {error}") from None

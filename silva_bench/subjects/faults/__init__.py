@@ -1,0 +1,44 @@
+"""Planted faults: small subjects, each with one realistic mistake, for `silva-bench selftest`.
+
+A fault is a correct implementation with one part replaced. That implementation is itself a subject,
+a *control*, which must pass: otherwise catching its faults would prove nothing.
+"""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from silva_bench.subjects.definition import Subject, subject
+from silva_bench.subjects.loading import is_installed
+
+# The backend that each module imports.
+MODULES: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Planted:
+    subject: Subject
+    mistake: str
+    """Empty for a control."""
+
+
+_PLANTED: dict[str, Planted] = {}
+
+
+def plant(name: str, mistake: str, *, backend: str = "torch", **definition: Any) -> None:
+    """Register a faulty subject; `definition` goes to `subject`."""
+    if name in _PLANTED:
+        raise ValueError(f"{name!r} is planted twice")
+    _PLANTED[name] = Planted(subject(name=name, backend=backend, **definition), mistake)
+
+
+def control(name: str, **definition: Any) -> None:
+    plant(name, "", **definition)
+
+
+def planted() -> dict[str, Planted]:
+    """The faults and controls of every installed backend."""
+    for module, backend in MODULES.items():
+        if is_installed(backend):
+            import_module(f"{__name__}.{module}")
+    return dict(_PLANTED)

@@ -1,0 +1,28 @@
+"""Our two backends as subjects, through their public modules.
+
+Each part has `FUNCTIONS`, whose first argument is the backend's name, and `MODES`. Parts import a
+framework only when called, so that planning a run stays quick.
+"""
+
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from silva_bench.subjects.definition import Subject, subject
+
+PARTS = [
+    "solves",
+]
+
+
+def public_module(backend: str) -> Any:
+    return import_module(f"silva_bench.{backend}")
+
+
+def build(backend: str) -> Subject:
+    parts = [import_module(f"{__name__}.{part}") for part in PARTS]
+    functions: dict[str, Any] = {
+        name: partial(function, backend) for part in parts for name, function in part.FUNCTIONS.items()
+    }
+    modes = {name: modes for part in parts for name, modes in part.MODES.items()}
+    return subject(name=backend, backend=backend, modes=modes, relative=True, strict=True, **functions)

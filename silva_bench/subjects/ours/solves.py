@@ -1,0 +1,129 @@
+"""Equilibria, linear solves and the physics loss."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from silva_bench.subjects.arrays import Array
+from silva_bench.subjects.ours import public_module
+
+Function = Callable[..., Array]
+
+
+def _report(result: Any) -> dict[str, Array]:
+    return {"residual": result.residual, "iterations": result.iterations}
+
+
+def fixed_point(
+    backend: str,
+    f: Function,
+    params: tuple[Array, ...],
+    z0: Array,
+    *,
+    tol: float,
+    max_iter: int,
+    damping: float = 1.0,
+    history: int | None = None,
+    backward: str = "implicit",
+    backward_max_iter: int = 1000,
+    terms: int = 5,
+    steps: int = 5,
+    tau: float = 0.5,
+    refine_steps: int = 0,
+    **settings: Any,
+) -> tuple[Array, Array, dict[str, Array]]:
+    api = public_module(backend)
+    config = api.SolverConfig(
+        tol=tol,
+        max_iter=max_iter,
+        alpha=damping,
+        history=history,
+        backward_mode=backward,
+        backward_max_iter=backward_max_iter,
+        neumann_terms=terms,
+        phantom_steps=steps,
+        phantom_tau=tau,
+        shine_refine_steps=refine_steps,
+        **settings,
+    )
+    result = api.solve_equilibrium(partial(f, params), z0, config)
+    return result.z, result.converged, _report(result)
+
+
+def linear_solve(
+    backend: str,
+    matvec: Function,
+    params: tuple[Array, ...],
+    b: Array,
+    *,
+    tol: float,
+    max_iter: int,
+    restart: int = 30,
+    preconditioner: Function | None = None,
+) -> tuple[Array, Array, dict[str, Array]]:
+    result = public_module(backend).gmres(
+        partial(matvec, params), b, tol=tol, max_iter=max_iter, restart=restart, preconditioner=preconditioner
+    )
+    return result.x, result.converged, _report(result)
+
+
+def physics_loss(
+    backend: str,
+    transition: Function,
+    readout: Function,
+    params: tuple[Array, ...],
+    times: Array,
+    dynamics: Function,
+    *,
+    z0: Array,
+    initial_state: Array,
+    tol: float,
+    max_iter: int,
+    probes: Array | None = None,
+    derivative_mode: str = "auto",
+    backward: str = "implicit",
+    **settings: Any,
+) -> dict[str, Array]:
+    api = public_module(backend)
+    if backend == "jax" and probes is None:
+        import jax
+
+        settings["key"] = jax.random.key(0)
+    model = api.SILVAPhysicsInformedEquilibrium(
+        z0.shape[-1],
+        initial_state.shape[-1],
+        transition=partial(transition, params),
+        readout=partial(readout, params),
+        derivative_mode=derivative_mode,
+        derivative_tol=tol,
+        config=api.SolverConfig(tol=tol, max_iter=max_iter, backward_mode=backward),
+    )
+    terms = model.physics_loss(times, dynamics, initial_state=initial_state, probes=probes, **settings)
+    names = ("initial", "residual", "jacobian", "total", "prediction", "time_derivative")
+    return {name: getattr(terms, name) for name in names}
+
+
+FUNCTIONS = {"fixed_point": fixed_point, "linear_solve": linear_solve, "physics_loss": physics_loss}
+MODES = {
+    "fixed_point": {
+        "auto": {},
+        "picard": {"solver": "picard", "backward_solver": "picard"},
+        "anderson": {"solver": "anderson", "backward_solver": "gmres"},
+        "broyden": {"solver": "broyden", "backward_solver": "dense"},
+        "newton": {"solver": "newton"},
+        "newton-krylov": {"solver": "newton_krylov"},
+        "flagged": {"on_failure": "ignore"},
+        "jfb": {"backward": "jfb"},
+        "neumann": {"backward": "neumann", "solver": "picard"},
+        "phantom": {"backward": "phantom", "solver": "picard"},
+        "shine": {"backward": "shine", "solver": "broyden"},
+        "unrolled": {"backward": "unrolled"},
+    },
+    "physics_loss": {
+        "auto": {},
+        "dense": {"derivative_mode": "dense"},
+        "matrix-free": {"derivative_mode": "matrix_free"},
+        "jfb": {"backward": "jfb"},
+        "shine": {"backward": "shine"},
+    },
+}

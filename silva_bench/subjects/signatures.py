@@ -1,0 +1,33 @@
+"""The functions that a subject may offer. Arrays are the backend's own; `params` is a tuple of them.
+
+A function takes an *option* by naming it as a keyword. A check that needs an option which the function
+does not name is `unsupported`. The keywords of the mode under test are always passed.
+
+fixed_point(f, params, z0, *, tol, max_iter)
+    Solves z = f(params, z), differentiably in `params`. The rows of `z0` (batch, n) are independent.
+    Returns z and raises on failure, or returns (z, converged), or (z, converged, report). `converged`
+    is one flag or one per row; `report` may hold "residual" (the 2-norm of f(z) - z, in all or per row)
+    and "iterations". Options: damping, history, backward_max_iter.
+    A mode declares an approximate gradient with the keyword `backward`: "jfb", "neumann" (option
+    terms), "phantom" (options steps, tau), "shine" (option refine_steps) or "unrolled" (`max_iter`
+    Picard steps). A mode named after anderson, broyden or newton is expected to beat Picard.
+
+linear_solve(matvec, params, b, *, tol, max_iter)
+    Solves matvec(params, x) = b for one vector, and returns as `fixed_point` does.
+    Options: restart, preconditioner (a function of one vector, approximating the inverse).
+
+physics_loss(transition, readout, params, times, dynamics, *, z0, initial_time, initial_state,
+             physics_weight, jacobian_weight, tol, max_iter)
+    `transition(params, z, t)` and `readout(params, z)` act on batches; `times` is (M, 1), `z0` (M, d)
+    is zero, `initial_time` (1, 1), `initial_state` (1, n), and `dynamics(t, y)` gives (M, n). Returns a
+    dict with "initial", "residual", "total", "prediction", "time_derivative" and, if it has that term,
+    "jacobian"; raises on failure. Option: probes, the Hutchinson vectors (samples, M, d).
+"""
+
+CONSTRUCTIONS = ("equilibrium", "linear-solve", "physics", "dae", "factor", "graph", "mirror", "adversarial")
+
+CONSTRUCTION_OF = {
+    "fixed_point": "equilibrium",
+    "linear_solve": "linear-solve",
+    "physics_loss": "physics",
+}
