@@ -37,6 +37,8 @@ class Check:
     backends: tuple[str, ...] = BACKENDS
     options: tuple[str, ...] = ()
     """Keywords that the function must name; otherwise the check is `unsupported`."""
+    features: tuple[str, ...] = ()
+    """A subject that lacks one of these is `unsupported` too."""
     optional: bool = False
     """Whether an exception is `refused` rather than `fail`."""
     cross: Literal["all", "cover", "first"] = "first"

@@ -45,7 +45,7 @@ class Trial:
         return self.subject.offers(self.check.function, option)
 
     def run(self, program: Callable[..., Tree], *inputs: Tree, **static: Any) -> Tree:
-        """`program(arrays, function, *inputs, **static)`, from NumPy to NumPy, with the mode's keywords bound.
+        """`program(arrays, function, *inputs, **static)`, NumPy to NumPy, the mode's keywords bound.
 
         A module-level program is compiled once per worker for each mode, dtype, shape and `static`.
         """
@@ -218,10 +218,10 @@ def run_case(case: Case) -> list[Record]:
             case.record(Verdict.UNSUPPORTED, subject=subject.name, message="the subject does not offer it")
         ]
     trial = Trial(case, all_checks()[case.construction, case.check])
-    if missing := [option for option in trial.check.options if not trial.offers(option)]:
-        return [
-            trial.record(Verdict.UNSUPPORTED, message=f"{trial.check.function} takes no {', '.join(missing)}")
-        ]
+    missing = [option for option in trial.check.options if not trial.offers(option)]
+    missing += sorted(subject.lacks.intersection(trial.check.features))
+    if missing:
+        return [trial.record(Verdict.UNSUPPORTED, message=f"not offered: {', '.join(missing)}")]
     records: list[Record] = []
     with trial.arrays.scope(case.seed):
         try:

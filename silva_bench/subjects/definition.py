@@ -1,12 +1,12 @@
 """A subject: plain functions, one or more per construction, and the modes to try them in."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from silva_bench.errors import InputError, require_choice
-from silva_bench.subjects.signatures import CONSTRUCTION_OF
+from silva_bench.subjects.signatures import CONSTRUCTION_OF, FEATURES
 
 BACKENDS = ("torch", "jax")
 Modes = Mapping[str, Mapping[str, Any]]
@@ -18,6 +18,7 @@ class Subject:
     backend: str
     functions: Mapping[str, Callable[..., Any]]
     modes: Mapping[str, Modes]
+    lacks: frozenset[str]
     relative: bool
     jit: bool
     strict: bool
@@ -42,6 +43,7 @@ def subject(
     name: str,
     backend: str,
     modes: Mapping[str, Modes] | None = None,
+    lacks: Iterable[str] = (),
     relative: bool = False,
     jit: bool = True,
     strict: bool = False,
@@ -51,6 +53,7 @@ def subject(
 
     modes: per function, named sets of keywords to call it with, the usual one first:
         `{"fixed_point": {"anderson": {"solver": "anderson"}, "jfb": {"backward": "jfb"}}}`.
+    lacks: features that it does not offer, from `signatures.FEATURES`; their checks are `unsupported`.
     relative: the promise that `tol` is relative to each row's 2-norm, at any scale. Without it the
         bounds also allow for absolute and max-norm tolerances.
     jit: whether JAX functions are called under `jax.jit`.
@@ -68,11 +71,14 @@ def subject(
     for key, named in (modes or {}).items():
         require_choice("function in modes", key, functions)
         _check_modes(key, functions[key], named)
+    for feature in lacks:
+        require_choice("feature", feature, FEATURES)
     return Subject(
         name=name,
         backend=backend,
         functions=functions,
         modes=modes or {},
+        lacks=frozenset(lacks),
         relative=relative,
         jit=jit,
         strict=strict,

@@ -31,3 +31,6 @@ CONSTRUCTION_OF = {
     "linear_solve": "linear-solve",
     "physics_loss": "physics",
 }
+
+# What a subject may declare that it lacks.
+FEATURES: tuple[str, ...] = ()
