@@ -1,0 +1,41 @@
+"""Verify and benchmark implicit layers in PyTorch and JAX."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from silva_bench.errors import ConvergenceError, ConvergenceWarning, InputError
+
+if TYPE_CHECKING:
+    from silva_bench.reporting import load_results
+    from silva_bench.subjects import subject
+    from silva_bench.usercode import check_gradient, check_transition
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConvergenceError",
+    "ConvergenceWarning",
+    "InputError",
+    "__version__",
+    "check_gradient",
+    "check_transition",
+    "load_results",
+    "subject",
+]
+
+# Imported on first use, so that the command line and the pytest plug-in start without NumPy or pandas.
+_HOMES = {
+    "check_gradient": "silva_bench.usercode",
+    "check_transition": "silva_bench.usercode",
+    "load_results": "silva_bench.reporting",
+    "subject": "silva_bench.subjects",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'silva_bench' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

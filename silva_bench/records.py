@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+BACKENDS = ("torch", "jax")
+"""The frameworks, and the names of our own subjects on them."""
+
 
 class Verdict(StrEnum):
     PASS = "pass"
@@ -17,7 +20,7 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """One line of `results.jsonl`. The runner adds the case's id, the rerun command and the hardware."""
+    """One line of `results.jsonl`."""
 
     subject: str
     backend: str
@@ -41,6 +44,25 @@ class Record:
     peak_bytes: int | None = None
     details: dict[str, Any] = field(default_factory=dict)
 
+    # The runner fills in the rest.
+    case: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    hardware: str = ""
+    rerun: str = ""
+    known: str = ""
+    """The baseline's reason, if this failure is a known one."""
+
+    @property
+    def failed(self) -> bool:
+        """Our own backends may neither refuse a case nor leave one undecided."""
+        if self.verdict in (Verdict.REFUSED, Verdict.INCONCLUSIVE):
+            return self.subject in BACKENDS
+        return self.verdict in (Verdict.FAIL, Verdict.ERROR)
+
+    @property
+    def blocks(self) -> bool:
+        return self.failed and not self.known
+
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
@@ -63,6 +85,10 @@ class Case:
     """Cases of one group share compilations, so they go to one worker."""
     timed: bool = False
     """A timed case never shares its cores."""
+    time_cap: float | None = None
+    """Seconds after which the case is stopped as `capped`. It replaces the run's time-out."""
+    memory_cap: int | None = None
+    """Resident bytes of the worker above which the case is stopped as `capped`."""
 
     @property
     def id(self) -> str:
@@ -74,3 +100,11 @@ class Case:
         """A record that carries this case's identity."""
         shared = ("subject", "backend", "construction", "problem", "check", "mode", "dtype", "device", "seed")
         return Record(verdict=verdict, **{name: getattr(self, name) for name in shared} | fields)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A finished case. It has at least one record."""
+
+    case: Case
+    records: list[Record]

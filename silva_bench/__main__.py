@@ -1,0 +1,3 @@
+from silva_bench.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,177 @@
+"""The one path from planned cases to an exit status, for verify, selftest, train and bench."""
+
+import difflib
+import hashlib
+import itertools
+import os
+import platform
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from silva_bench.cli.options import RunOptions
+from silva_bench.errors import InputError
+from silva_bench.records import Case, Record
+from silva_bench.running import provenance, run_cases
+from silva_bench.running.baseline import Baseline, describe, read_baseline, write_baseline
+from silva_bench.running.explain import printable
+from silva_bench.running.junit import write_junit
+from silva_bench.running.preflight import require_runnable
+from silva_bench.running.reproducers import write_reproducers
+from silva_bench.running.store import RunWriter, write_run
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+
+MAX_CASES = 1_000_000
+
+
+def drive(
+    cases: Iterable[Case],
+    options: RunOptions,
+    *,
+    conclude: Callable[[list[Record]], Iterable[Record]] | None = None,
+    summary: "Callable[[list[Record]], RenderableType] | None" = None,
+) -> None:
+    """Run `cases`, store and print their records, and exit 1 if any blocks.
+
+    `conclude` derives further records from all of a run's, such as fitted laws; they are stored and
+    gated like the rest. `summary` makes something to print below the verdict table.
+    """
+    from silva_bench.cli import display  # rich is slow to import, and --help does not need it
+
+    selected = _select(cases, options.cases)
+    baseline = _load_baseline(options)
+    require_runnable(selected, options.scheduler)
+    _prepare_outputs(options)
+    folder = options.out or _new_folder(options.invocation.name)
+    console = display.make_console()
+    with write_run(folder, _describe(selected, options), resume=options.resume) as run:
+        try:
+            _run_remaining(selected, options, baseline, run, console)
+        except KeyboardInterrupt:
+            again = options.invocation.resume(folder)
+            console.print(f"Interrupted. The finished cases are stored; continue with\n  {again}")
+            raise
+        # Conclusions belong to no case, and a resumed run may have them already.
+        if conclude and not options.cases and all(record.case for record in run.records):
+            rerun, machines = options.invocation.rerun(), {record.hardware for record in run.records}
+            drawn = [
+                replace(r, rerun=rerun, hardware="; ".join(sorted(machines))) for r in conclude(run.records)
+            ]
+            run.append([baseline.mark(record) for record in drawn])
+
+    if options.baseline and options.update_baseline:
+        baseline = _update_baseline(options.baseline, baseline, run.records, console)
+    records = [baseline.mark(record) for record in run.records]
+    stale = [printable(describe(entry)) for entry in baseline.stale(records)]
+    if options.junit:
+        write_junit(options.junit, records, stale)
+    display.show_failures(console, records)
+    console.print(display.verdict_table(records), soft_wrap=False)
+    if summary:
+        console.print(summary(records), soft_wrap=False)
+    if options.reproducers:
+        count = write_reproducers(options.reproducers, selected, records)
+        console.print(f"Wrote {count} reproducers to {options.reproducers}")
+    if not display.show_conclusion(console, records, stale, len(baseline.untried(records)), folder):
+        raise typer.Exit(1)
+
+
+def _run_remaining(
+    cases: Sequence[Case], options: RunOptions, baseline: Baseline, run: RunWriter, console: "Console"
+) -> None:
+    from silva_bench.cli.display import progress
+
+    finished = {record.case for record in run.records}
+    remaining = [case for case in cases if case.id not in finished]
+    done = len(cases) - len(remaining)
+    console.print(f"Running {len(remaining)} cases" + (f"; {done} were already done." if done else "."))
+    outcomes = run_cases(remaining, jobs=options.jobs, timeout=options.timeout, scheduler=options.scheduler)
+    with closing(outcomes), progress(console, done, len(cases)) as advance:
+        for outcome in outcomes:
+            rerun = options.invocation.rerun(outcome.case)
+            records = [baseline.mark(replace(record, rerun=rerun)) for record in outcome.records]
+            run.append(records)
+            advance(records)
+
+
+def _select(cases: Iterable[Case], wanted: Sequence[str]) -> list[Case]:
+    planned = list(itertools.islice(cases, MAX_CASES + 1))
+    if len(planned) > MAX_CASES:
+        raise InputError(f"this selection has more than {MAX_CASES:,} cases, the limit for one run")
+    if not planned:
+        raise InputError("the selection is empty: no case matches all of these options")
+    by_id = {case.id: case for case in planned}
+    if len(by_id) < len(planned):
+        twice, _ = Counter(case.id for case in planned).most_common(1)[0]
+        raise InputError(f"the case {twice} is selected twice")
+    for name in wanted:
+        if name not in by_id:
+            nearest = difflib.get_close_matches(name, by_id, n=1)
+            hint = f"; did you mean {shlex.quote(nearest[0])}?" if nearest else ""
+            raise InputError(f"this selection has no case {name!r}{hint}")
+    return [by_id[name] for name in wanted] or planned
+
+
+def _load_baseline(options: RunOptions) -> Baseline:
+    if not options.baseline or (options.update_baseline and not options.baseline.exists()):
+        return Baseline()
+    return read_baseline(options.baseline)
+
+
+def _update_baseline(path: Path, old: Baseline, records: Sequence[Record], console: "Console") -> Baseline:
+    new = old.updated(records)
+    removed = len(old.stale(records))
+    added = len(new.entries) - len(old.entries) + removed
+    if added or removed or not path.exists():
+        write_baseline(path, new)
+    console.print(f"Baseline {path}: {added} entries added, {removed} removed.")
+    return new
+
+
+def _prepare_outputs(options: RunOptions) -> None:
+    """Learn now, not after the run, that something cannot be written."""
+    files = [options.junit, options.baseline if options.update_baseline else None]
+    for folder in [*(file.parent for file in files if file), *filter(None, [options.reproducers])]:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
+        if not os.access(folder, os.W_OK):
+            raise InputError(f"cannot write to {folder}: permission denied")
+
+
+def _new_folder(command: str) -> Path:
+    stem = f"runs/{command}-{datetime.now():%Y%m%d-%H%M%S}"
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(folder for folder in map(Path, names) if not folder.exists())
+
+
+def _describe(cases: Sequence[Case], options: RunOptions) -> dict[str, Any]:
+    """The contents of `run.json`."""
+    specs = [*options.subjects, *options.problems]
+    user_files = [Path(spec.rpartition(":")[0]) for spec in sorted(specs) if ".py:" in spec]
+    plan = hashlib.sha256(repr((sorted(map(repr, cases)), options.timeout)).encode())
+    return {
+        "kind": options.invocation.name,
+        "command": options.invocation.command(),
+        "started": datetime.now().astimezone().isoformat(timespec="seconds"),
+        "seeds": options.seeds,
+        "device": options.device,
+        "cases": len(cases),
+        "commit": provenance.commit(),
+        "versions": provenance.versions(),
+        "hardware": provenance.hardware(),
+        "platform": platform.platform(),
+        "threads": {"cores": provenance.cores(), **provenance.thread_settings()},
+        "code": provenance.code_digest(user_files),
+        "plan": plan.hexdigest(),
+    }
