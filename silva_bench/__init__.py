@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from silva_bench.errors import ConvergenceError, ConvergenceWarning, InputError
 
 if TYPE_CHECKING:
+    from silva_bench.pytest_plugin import verify_tests
     from silva_bench.reporting import load_results
     from silva_bench.subjects import subject
     from silva_bench.usercode import check_gradient, check_transition
@@ -20,6 +21,7 @@ __all__ = [
     "check_transition",
     "load_results",
     "subject",
+    "verify_tests",
 ]
 
 # Imported on first use, so that the command line and the pytest plug-in start without NumPy or pandas.
@@ -28,6 +30,7 @@ _HOMES = {
     "check_transition": "silva_bench.usercode",
     "load_results": "silva_bench.reporting",
     "subject": "silva_bench.subjects",
+    "verify_tests": "silva_bench.pytest_plugin",
 }
 
 

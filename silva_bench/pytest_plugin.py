@@ -1,1 +1,74 @@
-"""pytest plug-in."""
+"""The pytest plug-in: a subject's checks as ordinary test items.
+
+pytest loads this module in every suite, so whatever is slow to import is in `pytest_items`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+
+def verify_tests(
+    subject: str,
+    *,
+    baseline: str | Path | None = None,
+    problems: Sequence[str] = (),
+    constructions: Sequence[str] = (),
+    checks: Sequence[str] = (),
+    modes: Sequence[str] = (),
+    dtypes: Sequence[str] = (),
+    seed: int = 0,
+    device: str = "cpu",
+    thorough: bool = False,
+) -> Callable[..., None]:
+    """A test with one item per case of `silva-bench verify`. Assign it to a name that starts with `test`.
+
+    `subject` is a registered name or `FILE.py:NAME`. Paths are relative to the test file.
+    """
+
+    @pytest.mark.silva_bench(
+        subject=subject,
+        baseline=baseline,
+        problems=problems,
+        constructions=constructions,
+        checks=checks,
+        modes=modes,
+        dtypes=dtypes,
+        seed=seed,
+        device=device,
+        thorough=thorough,
+    )
+    def test(silva_item: Any, silva_worker: Any, request: pytest.FixtureRequest) -> None:
+        silva_item.run(silva_worker, request.node)
+
+    return test
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addini("silva_timeout", "seconds allowed to each case made by silva_bench.verify_tests")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "silva_bench: an item made by silva_bench.verify_tests")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    marker = metafunc.definition.get_closest_marker("silva_bench")
+    if marker and "silva_item" in metafunc.fixturenames:
+        from silva_bench.pytest_items import plan_items
+
+        items = plan_items(metafunc.definition.path.parent, **marker.kwargs)
+        metafunc.parametrize("silva_item", items, ids=[item.name for item in items])
+
+
+@pytest.fixture(scope="session")
+def silva_worker(pytestconfig: pytest.Config) -> Iterator[Any]:
+    """The process that cases run in, so that a crash or hang fails one item and not the suite."""
+    from silva_bench.running.executor import DEFAULT_TIMEOUT
+    from silva_bench.running.worker import Worker
+
+    worker = Worker(float(pytestconfig.getini("silva_timeout") or DEFAULT_TIMEOUT))
+    yield worker
+    worker.close()

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 from silva_bench.records import Record, Verdict
-from silva_bench.running.explain import explain, printable, title
+from silva_bench.running.explain import explain, heading, printable, title
 
 _SECONDS_BETWEEN_LINES = 10
 _FAILURES_SHOWN = 30
@@ -65,7 +65,7 @@ def show_failures(console: Console, records: Sequence[Record]) -> None:
         turns.append((seen[kind], record))
     shown = [record for _, record in sorted(turns, key=lambda turn: turn[0])[:_FAILURES_SHOWN]]
     for record in sorted(shown, key=title):
-        console.print(f"\n{record.verdict.upper()} {title(record)}", style="bold red")
+        console.print(f"\n{heading(record)}", style="bold red")
         console.print(explain(record))
     if hidden := len(turns) - len(shown):
         console.print(f"\n{hidden} more failures are in the stored records; `silva-bench report` shows all.")

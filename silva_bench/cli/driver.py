@@ -12,23 +12,23 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
+from rich.console import Console, RenderableType
 
+from silva_bench.cli import display
 from silva_bench.cli.options import RunOptions
+from silva_bench.cli.preflight import require_runnable
 from silva_bench.errors import InputError
 from silva_bench.records import Case, Record
 from silva_bench.running import provenance, run_cases
 from silva_bench.running.baseline import Baseline, describe, read_baseline, write_baseline
 from silva_bench.running.explain import printable
 from silva_bench.running.junit import write_junit
-from silva_bench.running.preflight import require_runnable
 from silva_bench.running.reproducers import write_reproducers
 from silva_bench.running.store import RunWriter, write_run
-
-if TYPE_CHECKING:
-    from rich.console import Console, RenderableType
+from silva_bench.subjects import load_subject
 
 MAX_CASES = 1_000_000
 
@@ -38,15 +38,17 @@ def drive(
     options: RunOptions,
     *,
     conclude: Callable[[list[Record]], Iterable[Record]] | None = None,
-    summary: "Callable[[list[Record]], RenderableType] | None" = None,
+    gate_on_conclusions: bool = False,
+    summary: Callable[[list[Record]], RenderableType] | None = None,
 ) -> None:
     """Run `cases`, store and print their records, and exit 1 if any blocks.
 
     `conclude` derives further records from all of a run's, such as fitted laws; they are stored and
-    gated like the rest. `summary` makes something to print below the verdict table.
+    gated like the rest. With `gate_on_conclusions` only they count, because the cases are meant to fail.
+    `summary` makes something to print below the verdict table.
     """
-    from silva_bench.cli import display  # rich is slow to import, and --help does not need it
-
+    if options.cases:  # single cases support no conclusion
+        conclude, gate_on_conclusions = None, False
     selected = _select(cases, options.cases)
     baseline = _load_baseline(options)
     require_runnable(selected, options.scheduler)
@@ -55,52 +57,70 @@ def drive(
     console = display.make_console()
     with write_run(folder, _describe(selected, options), resume=options.resume) as run:
         try:
-            _run_remaining(selected, options, baseline, run, console)
+            _run_remaining(
+                selected, options, _expected if gate_on_conclusions else baseline.mark, run, console
+            )
         except KeyboardInterrupt:
             again = options.invocation.resume(folder)
             console.print(f"Interrupted. The finished cases are stored; continue with\n  {again}")
             raise
         # Conclusions belong to no case, and a resumed run may have them already.
-        if conclude and not options.cases and all(record.case for record in run.records):
-            rerun, machines = options.invocation.rerun(), {record.hardware for record in run.records}
-            drawn = [
-                replace(r, rerun=rerun, hardware="; ".join(sorted(machines))) for r in conclude(run.records)
-            ]
-            run.append([baseline.mark(record) for record in drawn])
+        if conclude and all(record.case for record in run.records):
+            run.append([baseline.mark(record) for record in _conclusions(conclude, run.records, options)])
 
+    records = [record for record in run.records if not (gate_on_conclusions and record.case)]
     if options.baseline and options.update_baseline:
-        baseline = _update_baseline(options.baseline, baseline, run.records, console)
-    records = [baseline.mark(record) for record in run.records]
+        baseline = _update_baseline(options.baseline, baseline, records, console)
+    records = [baseline.mark(record) for record in records]
     stale = [printable(describe(entry)) for entry in baseline.stale(records)]
     if options.junit:
         write_junit(options.junit, records, stale)
+    if options.reproducers:
+        count = write_reproducers(options.reproducers, selected, records)
+        console.print(f"Wrote {count} reproducers to {options.reproducers}")
     display.show_failures(console, records)
     console.print(display.verdict_table(records), soft_wrap=False)
     if summary:
         console.print(summary(records), soft_wrap=False)
-    if options.reproducers:
-        count = write_reproducers(options.reproducers, selected, records)
-        console.print(f"Wrote {count} reproducers to {options.reproducers}")
     if not display.show_conclusion(console, records, stale, len(baseline.untried(records)), folder):
         raise typer.Exit(1)
 
 
 def _run_remaining(
-    cases: Sequence[Case], options: RunOptions, baseline: Baseline, run: RunWriter, console: "Console"
+    cases: Sequence[Case],
+    options: RunOptions,
+    mark: Callable[[Record], Record],
+    run: RunWriter,
+    console: Console,
 ) -> None:
-    from silva_bench.cli.display import progress
-
     finished = {record.case for record in run.records}
     remaining = [case for case in cases if case.id not in finished]
     done = len(cases) - len(remaining)
     console.print(f"Running {len(remaining)} cases" + (f"; {done} were already done." if done else "."))
+    # A case that crashed knows its subject only as typed, such as FILE.py:NAME.
+    names = {spec: load_subject(spec).name for spec in options.subjects}
     outcomes = run_cases(remaining, jobs=options.jobs, timeout=options.timeout, scheduler=options.scheduler)
-    with closing(outcomes), progress(console, done, len(cases)) as advance:
+    with closing(outcomes), display.progress(console, done, len(cases)) as advance:
         for outcome in outcomes:
             rerun = options.invocation.rerun(outcome.case)
-            records = [baseline.mark(replace(record, rerun=rerun)) for record in outcome.records]
+            records = [
+                mark(replace(record, subject=names.get(record.subject, record.subject), rerun=rerun))
+                for record in outcome.records
+            ]
             run.append(records)
             advance(records)
+
+
+def _expected(record: Record) -> Record:
+    return replace(record, known="judged by the run's conclusions") if record.failed else record
+
+
+def _conclusions(
+    conclude: Callable[[list[Record]], Iterable[Record]], records: list[Record], options: RunOptions
+) -> list[Record]:
+    hardware = "; ".join(sorted({record.hardware for record in records}))
+    rerun = options.invocation.rerun()
+    return [replace(r, case="", hardware=hardware, rerun=r.rerun or rerun) for r in conclude(records)]
 
 
 def _select(cases: Iterable[Case], wanted: Sequence[str]) -> list[Case]:
@@ -127,7 +147,7 @@ def _load_baseline(options: RunOptions) -> Baseline:
     return read_baseline(options.baseline)
 
 
-def _update_baseline(path: Path, old: Baseline, records: Sequence[Record], console: "Console") -> Baseline:
+def _update_baseline(path: Path, old: Baseline, records: Sequence[Record], console: Console) -> Baseline:
     new = old.updated(records)
     removed = len(old.stale(records))
     added = len(new.entries) - len(old.entries) + removed

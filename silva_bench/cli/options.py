@@ -4,7 +4,6 @@ import functools
 import inspect
 import os
 import re
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,10 +13,9 @@ import typer
 from typer import Option
 
 from silva_bench.cli.invocation import Invocation
+from silva_bench.cli.preflight import installed_backends, require_loadable
 from silva_bench.errors import InputError, require_choice
-from silva_bench.records import BACKENDS
 from silva_bench.running.executor import DEFAULT_TIMEOUT
-from silva_bench.running.preflight import install_hint, installed_backends, require_loadable
 
 DTYPES = ("float64", "float32")
 MAX_JOBS = 1024
@@ -55,7 +53,8 @@ def run_command(command: Callable[..., None]) -> Callable[..., None]:
     def with_shared_options(**values: Any) -> None:
         own_values = {parameter.name: values.pop(parameter.name) for parameter in own}
         options = _shared_options(**values)
-        command(replace(options, subjects=_available(options.subjects, options.timeout)), **own_values)
+        require_loadable(options.subjects, options.problems, options.timeout)
+        command(replace(options, subjects=options.subjects or installed_backends()), **own_values)
 
     with_shared_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_shared_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -131,14 +130,3 @@ def _shared_options(
 
 def _distinct(values: Sequence[Any] | None) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(values or ()))
-
-
-def _available(subjects: tuple[str, ...], timeout: float) -> tuple[str, ...]:
-    if subjects:
-        require_loadable(subjects, timeout)
-        return subjects
-    installed = installed_backends()
-    for backend in BACKENDS:
-        if backend not in installed:
-            print(f"Skipping {backend}, which is not installed ({install_hint(backend)}).", file=sys.stderr)
-    return installed

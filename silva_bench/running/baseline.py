@@ -39,6 +39,9 @@ class Baseline:
         """Entries that this run says nothing about."""
         return [entry for entry in self.entries if not _was_run(entry, records)]
 
+    def of_single_cases(self) -> "Baseline":
+        return Baseline([entry for entry in self.entries if entry.keys() >= set(_CASE_KEYS)])
+
     def updated(self, records: Sequence[Record]) -> "Baseline":
         """Less its stale entries, plus one for each new failure, whose diagnosis stands in as the reason."""
         stale = self.stale(records)

@@ -18,6 +18,14 @@ def title(record: Record) -> str:
     return printable(f"{name}: {record.quantity}" if record.quantity else name)
 
 
+def heading(record: Record) -> str:
+    return f"{record.verdict.upper()} {title(record)}"
+
+
+def report(record: Record) -> str:
+    return f"{heading(record)}\n{explain(record)}"
+
+
 def explain(record: Record) -> str:
     """What was expected, what was seen, and how to see it again."""
     trace = record.details.get("traceback") or record.details.get("output") or ""

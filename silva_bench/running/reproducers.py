@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from silva_bench.records import Case, Record
-from silva_bench.running.explain import explain, title
+from silva_bench.running.explain import report
 from silva_bench.running.provenance import versions
 
 _SCRIPT = """\
@@ -39,7 +39,7 @@ def write_reproducers(folder: Path, cases: Sequence[Case], records: Sequence[Rec
     failed = [case for case in cases if case.id in failures]
     stamp = "\n".join(f"    {name!r}: {version!r}," for name, version in versions().items())
     for case in failed:
-        text = "\n".join(_report(record) for record in failures[case.id])
+        text = "\n".join(report(record) for record in failures[case.id])
         script = _SCRIPT.format(
             failures="\n".join(f"# {line}" for line in ["Reproduces:", "", *text.splitlines()]),
             versions=stamp,
@@ -57,12 +57,8 @@ def reproduce(case: Case, seen_with: dict[str, str]) -> int:
             print(f"note: the failure was seen with {name} {version}, and this is {installed[name]}")
     records = list(pkgutil.resolve_name(case.job)(case))
     for record in records:
-        print(_report(record))
+        print(report(record))
     return int(any(record.failed for record in records))
-
-
-def _report(record: Record) -> str:
-    return f"{record.verdict.upper()} {title(record)}\n{explain(record)}"
 
 
 def _file_name(case: Case) -> str:

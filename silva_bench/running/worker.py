@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from multiprocessing.connection import Pipe
@@ -36,9 +37,12 @@ _QUICK_COMPILE = "--xla_cpu_multi_thread_eigen=false --xla_backend_optimization_
 class Worker:
     """Runs cases one at a time. A crash or hang costs the case that it happens in."""
 
-    def __init__(self, timeout: float, *, directory: str | None = None) -> None:
+    def __init__(
+        self, timeout: float, *, directory: str | None = None, environment: Mapping[str, str] = os.environ
+    ) -> None:
         self._timeout = timeout
         self._directory = directory
+        self._inherited = environment
         self._process: _Process | None = None
         self._previous: Case | None = None
         self.cancelled = threading.Event()
@@ -47,7 +51,9 @@ class Worker:
     def run(self, case: Case) -> Outcome:
         if self._process and self._previous and self._needs_fresh(self._process, self._previous, case):
             self.close()
-        self._process = process = self._process or _Process(case.timed, self._directory)
+        self._process = process = self._process or _Process(
+            _environment(self._inherited, case.timed), self._directory
+        )
         self._previous = case
         records: list[Record] = []
         process.output.truncate(0)
@@ -103,8 +109,9 @@ def isolation(case: Case) -> tuple[bool, str]:
 
 
 def stamp(case: Case, records: list[Record], machine: str) -> Outcome:
-    where = {"case": case.id, "settings": case.settings, "hardware": machine}
-    return Outcome(case, [replace(record, **where) for record in records])  # type: ignore[arg-type]
+    return Outcome(
+        case, [replace(r, case=case.id, settings=case.settings, hardware=machine) for r in records]
+    )
 
 
 def _received(case: Case, message: bytes) -> Record:
@@ -125,8 +132,8 @@ def _death(case: Case, process: "_Process") -> Record:
     return unfinished(case, f"the worker died: {how}")
 
 
-def _environment(timed: bool) -> dict[str, str]:
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUNBUFFERED": "1"}
+def _environment(inherited: Mapping[str, str], timed: bool) -> dict[str, str]:
+    environment = {**inherited, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUNBUFFERED": "1"}
     if timed:
         return environment
     flags = f"{_QUICK_COMPILE} {environment.get('XLA_FLAGS', '')}".strip()
@@ -137,7 +144,7 @@ def _environment(timed: bool) -> dict[str, str]:
 class _Process:
     """A fresh interpreter (forking one that has framework threads deadlocks), in a group of its own."""
 
-    def __init__(self, timed: bool, directory: str | None) -> None:
+    def __init__(self, environment: dict[str, str], directory: str | None) -> None:
         self._resources = ExitStack()
         self.output = self._resources.enter_context(tempfile.TemporaryFile("a+b", buffering=0))  # noqa: SIM115
         self.connection, theirs = Pipe()
@@ -149,7 +156,7 @@ class _Process:
             self.popen = subprocess.Popen(
                 [sys.executable, "-P", "-c", _PROGRAM, *map(str, descriptors)],
                 cwd=directory,
-                env=_environment(timed),
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=self.output,
                 stderr=self.output,
