@@ -1,0 +1,1 @@
+"""Time, memory and counts: the workloads, the meters, and what is concluded from them."""

@@ -1,0 +1,153 @@
+"""How a workload is run on each framework: its arrays, its compiled gradient, its memory meter."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from silva_bench.measuring.meters import Call, host_peak_bytes
+from silva_bench.measuring.workloads.base import Array, Arrays, Ops
+
+
+class Framework(Ops):
+    name: str
+
+    def __init__(self, dtype: str, device: str) -> None:
+        self.dtype, self.device = dtype, device
+
+    @property
+    def api(self) -> ModuleType:
+        """Our own public API for this framework."""
+        return importlib.import_module(f"silva_bench.{self.name}")
+
+    def array(self, value: np.ndarray) -> Array:
+        raise NotImplementedError
+
+    def to_numpy(self, value: Array) -> np.ndarray:
+        raise NotImplementedError
+
+    def value_and_gradient(self, loss: Callable[[Arrays], Array], parameters: Arrays, inputs: Arrays) -> Call:
+        """A call that returns the loss and its gradient in `parameters`. Both are given as NumPy arrays."""
+        raise NotImplementedError
+
+    def value(self, function: Callable[[Arrays], Array], arrays: Arrays) -> Call:
+        """A call that evaluates `function` and nothing else."""
+        raise NotImplementedError
+
+    def peak_bytes(self, call: Call) -> int:
+        return host_peak_bytes(call)
+
+    def _arrays(self, values: Arrays) -> Arrays:
+        return {name: self.array(value) for name, value in values.items()}
+
+    def _cast(self, value: np.ndarray) -> np.ndarray:
+        return value.astype(self.dtype) if value.dtype.kind == "f" else value
+
+
+class Torch(Framework):
+    name = "torch"
+
+    def __init__(self, dtype: str, device: str) -> None:
+        import torch
+
+        super().__init__(dtype, device)
+        self.xp = torch
+        self.linear = torch.nn.functional.linear
+        self.gelu = torch.nn.functional.gelu
+        self.sigmoid = torch.sigmoid
+
+    def array(self, value: np.ndarray) -> Array:
+        return self.xp.tensor(self._cast(value), device=self.device)
+
+    def to_numpy(self, value: Array) -> np.ndarray:
+        return value.detach().cpu().numpy()
+
+    def value_and_gradient(self, loss: Callable[[Arrays], Array], parameters: Arrays, inputs: Arrays) -> Call:
+        leaves = {name: self.xp.nn.Parameter(value) for name, value in self._arrays(parameters).items()}
+        arrays = leaves | self._arrays(inputs)
+
+        def call() -> tuple[Array, Arrays]:
+            value = loss(arrays)
+            gradient = self.xp.autograd.grad(value, list(leaves.values()), materialize_grads=True)
+            self._wait()
+            return value.detach(), dict(zip(leaves, gradient, strict=True))
+
+        return call
+
+    def value(self, function: Callable[[Arrays], Array], arrays: Arrays) -> Call:
+        tensors = self._arrays(arrays)
+        return lambda: (function(tensors), self._wait())[0]
+
+    def peak_bytes(self, call: Call) -> int:
+        if self.device == "cpu":
+            return host_peak_bytes(call)
+        allocator = self.xp.accelerator
+        allocator.reset_peak_memory_stats(self.device)
+        before = allocator.memory_allocated(self.device)
+        call()
+        return allocator.max_memory_allocated(self.device) - before
+
+    def _wait(self) -> None:
+        if self.device != "cpu":
+            self.xp.accelerator.synchronize(self.device)
+
+
+class Jax(Framework):
+    name = "jax"
+
+    def __init__(self, dtype: str, device: str) -> None:
+        import jax
+
+        super().__init__(dtype, device)
+        # References are compared in float64; a float32 run still has float32 arrays throughout.
+        jax.config.update("jax_enable_x64", True)
+        self.jax, self.xp = jax, jax.numpy
+        self.gelu = functools.partial(jax.nn.gelu, approximate=False)
+        self.sigmoid = jax.nn.sigmoid
+        # Starting XLA would otherwise be charged to whichever first call came first.
+        self.value(lambda arrays: arrays["x"] + 1, {"x": np.zeros(1)})()
+
+    def array(self, value: np.ndarray) -> Array:
+        platform, _, index = self.device.partition(":")
+        return self.jax.device_put(self._cast(value), self.jax.devices(platform)[int(index or 0)])
+
+    def to_numpy(self, value: Array) -> np.ndarray:
+        return np.asarray(value)
+
+    def value_and_gradient(self, loss: Callable[[Arrays], Array], parameters: Arrays, inputs: Arrays) -> Call:
+        function = self.jax.value_and_grad(lambda learned, given: loss(learned | given))
+        return _Compiled(self.jax, function, self._arrays(parameters), self._arrays(inputs))
+
+    def value(self, function: Callable[[Arrays], Array], arrays: Arrays) -> Call:
+        return _Compiled(self.jax, function, self._arrays(arrays))
+
+    def peak_bytes(self, call: Any) -> int:
+        if self.device == "cpu":
+            return host_peak_bytes(call)
+        # The device allocator's peak cannot be reset, but XLA plans every buffer of a program ahead.
+        plan = call.program.memory_analysis()
+        return plan.temp_size_in_bytes + plan.output_size_in_bytes
+
+
+class _Compiled:
+    """Compiles on its first call. Arrays stay arguments, so that none is folded into a constant."""
+
+    def __init__(self, jax: ModuleType, function: Callable[..., Any], *arguments: Arrays) -> None:
+        self.jax, self.function, self.arguments = jax, function, arguments
+        # No first call may profit from what another one traced. Compiled programs outlive this.
+        jax.clear_caches()
+
+    @functools.cached_property
+    def program(self) -> Any:
+        return self.jax.jit(self.function).lower(*self.arguments).compile()
+
+    def __call__(self) -> Any:
+        return self.jax.block_until_ready(self.program(*self.arguments))
+
+
+@functools.cache
+def framework(backend: str, dtype: str = "float64", device: str = "cpu") -> Framework:
+    return {"torch": Torch, "jax": Jax}[backend](dtype, device)

@@ -1,0 +1,86 @@
+"""Meters for time and memory. A `call` takes no argument and returns only when its work is done."""
+
+import math
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Call = Callable[[], Any]
+
+# A sample repeats a short call for this long, so that the clock and cold caches do not show in it.
+SAMPLE_SECONDS = 0.01
+MAX_ROUNDS = 50
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds per call, one entry for each sample."""
+
+    samples: tuple[float, ...]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def fastest(self) -> float:
+        return min(self.samples)
+
+    @property
+    def spread(self) -> float | None:
+        """The interquartile range; one sample has none."""
+        if len(self.samples) < 2:
+            return None
+        lower, _, upper = statistics.quantiles(self.samples, n=4, method="inclusive")
+        return upper - lower
+
+
+def time_once(call: Call) -> tuple[float, Any]:
+    """The seconds that one call takes, and its result."""
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def time_interleaved(calls: Sequence[Call], seconds: float, min_rounds: int = 3) -> list[Timing]:
+    """Time warmed calls in turn for about `seconds` in all, so that each sees the same machine."""
+    samples: list[list[float]] = [[] for _ in calls]
+    deadline = time.perf_counter() + seconds
+    for rounds in range(1, MAX_ROUNDS + 1):
+        for call, taken in zip(calls, samples, strict=True):
+            taken.append(_sample(call))
+        if rounds >= min_rounds and time.perf_counter() >= deadline:
+            break
+    return [Timing(tuple(taken)) for taken in samples]
+
+
+def time_steady(call: Call, seconds: float, min_rounds: int = 3) -> Timing:
+    return time_interleaved([call], seconds, min_rounds)[0]
+
+
+def _sample(call: Call) -> float:
+    start, calls, elapsed = time.perf_counter(), 0, -math.inf
+    while elapsed < SAMPLE_SECONDS:
+        call()
+        calls += 1
+        elapsed = time.perf_counter() - start
+    return elapsed / calls
+
+
+def host_peak_bytes(call: Call) -> int:
+    """The most heap memory that one warmed call holds at once, on any thread, beyond what was there before.
+
+    memray hooks the allocator, so it sees tensors and XLA buffers, which tracemalloc does not.
+    """
+    import memray
+
+    with tempfile.TemporaryDirectory() as folder:
+        capture = Path(folder, "capture.bin")
+        with memray.Tracker(capture, file_format=memray.FileFormat.AGGREGATED_ALLOCATIONS):
+            call()
+        with memray.FileReader(capture) as reader:
+            return reader.metadata.peak_memory

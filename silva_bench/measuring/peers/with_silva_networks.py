@@ -1,0 +1,110 @@
+"""The workloads as a careful user of silva-networks writes them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import silva_networks
+import torch
+from silva_reference.tableaux import tableau
+
+from silva_bench.measuring.peers.ours import MAX_ITER
+from silva_bench.measuring.workloads.base import Array, Arrays, Ops
+from silva_bench.measuring.workloads.dae import Rollout
+from silva_bench.measuring.workloads.equilibrium import Equilibrium
+from silva_bench.measuring.workloads.physics import OUTPUTS, Physics
+
+# The default ridge is absolute, and switches Anderson off once residuals are small.
+RIDGE = 1e-30
+# Its GMRES does not restart, and allocates for its whole budget.
+GMRES_ITERATIONS = 300
+# It builds a dense Jacobian by one backward pass for each row, which only pays on narrow states.
+DENSE_WIDTH = 16
+
+
+def choices(cell: Any) -> dict[str, list[str]]:
+    narrow = cell.width <= DENSE_WIDTH
+    if cell.construction == "equilibrium":
+        return {"solver": ["picard", "anderson", "broyden"], "linear": ["picard", "anderson", "gmres"]}
+    if cell.construction == "physics":
+        # Its loop over the points takes nearly all the time, so the forward solver is not searched.
+        return {"derivative": ["dense"] * narrow + ["matrix_free"]}
+    return {"linear": ["dense"] * narrow + ["gmres"]}
+
+
+def equilibrium(cell: Equilibrium, ops: Ops, arrays: Arrays, **setting: Any) -> Array:
+    solution = silva_networks.solve_equilibrium(
+        lambda z: cell.transition(ops, z, arrays), arrays["start"], _config(**setting), params=arrays.values()
+    )
+    return cell.objective(solution.z, arrays)
+
+
+def physics(cell: Physics, ops: Ops, arrays: Arrays, *, tol: float, derivative: str) -> Array:
+    learned = [value for name, value in arrays.items() if value.requires_grad and "readout" not in name]
+    model = silva_networks.SILVAPhysicsInformedEquilibrium(
+        cell.width,
+        OUTPUTS,
+        transition=_Module(lambda z, t: cell.transition(ops, z, t, arrays), learned),
+        readout=_Module(lambda z: cell.readout(ops, z, arrays), []),
+        derivative_mode=derivative,
+        derivative_tol=tol,
+        config=_config(tol, "picard", "picard"),
+    )
+    terms = model.physics_loss(
+        arrays["times"],
+        lambda t, y: cell.dynamics(ops, t, y),
+        initial_time=arrays["initial_time"],
+        initial_state=arrays["initial_state"],
+    )
+    # It averages over the output's components, where the workload sums.
+    return OUTPUTS * (terms.initial + terms.residual)
+
+
+def dae(cell: Rollout, ops: Ops, arrays: Arrays, *, tol: float, linear: str) -> Array:
+    method = tableau(cell.tableau)
+    layer = silva_networks.SILVAImplicitDAEStep(
+        a=method.a,
+        b=method.b,
+        c=method.c,
+        tol=tol,
+        ridge=0.0,
+        linear_solver=linear,
+        linear_max_iter=GMRES_ITERATIONS,
+    )
+    # Its constructor rounds the tableau to the default dtype.
+    layer.a, layer.b = torch.tensor(method.a), torch.tensor(method.b)
+    ys, zs = [arrays["y0"]], [arrays["z0"]]
+    for _ in range(cell.steps):
+        step = layer(
+            ys[-1],
+            zs[-1],
+            cell.step_size,
+            lambda y, z: cell.dynamics(ops, y, z, arrays),
+            lambda y, z: cell.constraint(ops, y, z, arrays),
+        )
+        ys.append(step.differential)
+        zs.append(step.algebraic)
+    return cell.objective(torch.stack(ys[1:]), torch.stack(zs[1:]))
+
+
+def _config(tol: float, solver: str, linear: str) -> Any:
+    return silva_networks.SolverConfig(
+        solver=solver,
+        max_iter=MAX_ITER,
+        tol=tol,
+        ridge=RIDGE,
+        stop_mode="relative",
+        backward_mode="implicit",
+        backward_solver=linear,
+        backward_max_iter=GMRES_ITERATIONS if linear == "gmres" else MAX_ITER,
+        backward_tol=tol,
+        backward_stop_mode="relative",
+    )
+
+
+class _Module(torch.nn.Module):
+    """The library finds what to differentiate through `parameters()`."""
+
+    def __init__(self, function: Callable[..., Array], parameters: list[Array]) -> None:
+        super().__init__()
+        self.forward = function
+        self.learned = torch.nn.ParameterList(parameters)
