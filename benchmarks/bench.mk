@@ -1,0 +1,35 @@
+# Benchmarks: see docs/benchmarks.md.
+
+.PHONY: peers bench-local asv-run asv-continuous asv-publish asv-check
+
+ASV := $(BIN)/asv
+PEERS_OUT := runs/peers-$(shell date +%Y%m%d-%H%M%S)
+# Revisions for asv-run and asv-continuous, and further flags such as ARGS='--bench Physics'.
+REVISIONS ?= HEAD^!
+BASE ?= HEAD~1
+ARGS ?=
+
+peers: $(DEV_ENV)
+	$(BIN)/silva-bench bench --peers --out $(PEERS_OUT) $(ARGS)
+	$(BIN)/silva-bench bench --tables $(PEERS_OUT)
+
+bench-local: $(DEV_ENV)
+	$(BIN)/python -m pytest benchmarks $(ARGS)
+
+asv-run: $(DEV_ENV)
+	$(ASV) machine --yes
+	$(ASV) run --show-stderr $(ARGS) $(REVISIONS)
+
+asv-continuous: $(DEV_ENV)
+	$(ASV) machine --yes
+	$(ASV) continuous --show-stderr --factor 1.25 --interleave-rounds $(ARGS) $(BASE) HEAD
+
+asv-publish: $(DEV_ENV)
+	$(ASV) publish
+
+# Every meter and every class, each once, in the current environment.
+asv-check: $(DEV_ENV)
+	$(ASV) machine --yes
+	$(ASV) check --python=same
+	$(ASV) run --python=same --quick --dry-run --show-stderr \
+		--bench "Equilibrium\..*'torch', 'auto', 32" --bench "track_error.*'jax', '(auto|matrix-free)', (8|32)\)"
