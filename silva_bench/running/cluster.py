@@ -19,6 +19,7 @@ from pathlib import Path
 
 import dask
 from distributed import Client, Future, KilledWorker, as_completed
+from distributed.comm import get_address_host_port
 
 from silva_bench.errors import InputError
 from silva_bench.records import Case, Outcome
@@ -42,6 +43,7 @@ class _Study:
 def connect(address: str) -> Client:
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # we report lost connections
     try:
+        get_address_host_port(address)  # a Client that rejects its address cannot be closed
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"no Dask scheduler answers at {address}: {error}") from None

@@ -20,6 +20,7 @@ from silva_bench.records import Case, Outcome, Record
 from silva_bench.running.encoding import decode
 from silva_bench.running.provenance import hardware
 from silva_bench.running.serve import FINISHED, STARTED, unfinished
+from silva_bench.running.xla import quick_compilation_flags
 
 _PROGRAM = "from silva_bench.running.serve import main; main()"
 _POLL_SECONDS = 0.05
@@ -30,8 +31,6 @@ _OUTPUT_BYTES_LIMIT = 2**30
 _RETIRE_BYTES = 2 * 2**30
 
 _ONE_THREAD = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-# Checks run each small program once or twice, so compiling it fast matters more than running it fast.
-_QUICK_COMPILE = "--xla_cpu_multi_thread_eigen=false --xla_backend_optimization_level=0"
 
 
 class Worker:
@@ -136,7 +135,7 @@ def _environment(inherited: Mapping[str, str], timed: bool) -> dict[str, str]:
     environment = {**inherited, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUNBUFFERED": "1"}
     if timed:
         return environment
-    flags = f"{_QUICK_COMPILE} {environment.get('XLA_FLAGS', '')}".strip()
+    flags = f"{quick_compilation_flags()} {environment.get('XLA_FLAGS', '')}".strip()
     shared_gpu = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     return environment | dict.fromkeys(_ONE_THREAD, "1") | {"XLA_FLAGS": flags} | shared_gpu
 

@@ -76,6 +76,7 @@ def test_every_export_is_there():
         ("verify --construction adversarial --problem linear-dae", "no check matches"),
         ("verify --case nothing", "no case 'nothing'"),
         ("verify --jobs 0", "--jobs"),
+        ("verify --scheduler 127.0.0.1", "missing port"),
         ("verify --jobs 1000000", "1024"),
         ("verify --seed -1", "--seed"),
         ("verify --timeout nan", "--timeout"),
