@@ -7,10 +7,12 @@ fixed_point(f, params, z0, *, tol, max_iter)
     Solves z = f(params, z), differentiably in `params`. The rows of `z0` (batch, n) are independent.
     Returns z and raises on failure, or returns (z, converged), or (z, converged, report). `converged`
     is one flag or one per row; `report` may hold "residual" (the 2-norm of f(z) - z, in all or per row)
-    and "iterations". Options: damping, history, backward_max_iter.
+    and "iterations". Options: damping, history, backward_max_iter, and monitor, which is called
+    after each solve with a report that has `.solve` and `.iterations`.
     A mode declares an approximate gradient with the keyword `backward`: "jfb", "neumann" (option
     terms), "phantom" (options steps, tau), "shine" (option refine_steps) or "unrolled" (`max_iter`
-    Picard steps). A mode named after anderson, broyden or newton is expected to beat Picard.
+    Picard steps). A mode named after anderson, broyden or newton is expected to beat Picard, and
+    one named after gmres, krylov or matrix-free to need memory linear in the width.
 
 linear_solve(matvec, params, b, *, tol, max_iter)
     Solves matvec(params, x) = b for one vector, and returns as `fixed_point` does.
@@ -21,8 +23,13 @@ physics_loss(transition, readout, params, times, dynamics, *, z0, initial_time, 
     `transition(params, z, t)` and `readout(params, z)` act on batches; `times` is (M, 1), `z0` (M, d)
     is zero, `initial_time` (1, 1), `initial_state` (1, n), and `dynamics(t, y)` gives (M, n). Returns a
     dict with "initial", "residual", "total", "prediction", "time_derivative" and, if it has that term,
-    "jacobian"; raises on failure. Option: probes, the Hutchinson vectors (samples, M, d).
+    "jacobian"; raises on failure. Options: monitor; probes, the Hutchinson vectors (samples, M, d).
+
+The other constructions' functions are in `dae_signatures` and `layer_signatures`.
 """
+
+from silva_bench.subjects.dae_signatures import DAE_FEATURES, DAE_FUNCTIONS
+from silva_bench.subjects.layer_signatures import LAYER_FUNCTIONS
 
 CONSTRUCTIONS = ("equilibrium", "linear-solve", "physics", "dae", "factor", "graph", "mirror", "adversarial")
 
@@ -30,7 +37,9 @@ CONSTRUCTION_OF = {
     "fixed_point": "equilibrium",
     "linear_solve": "linear-solve",
     "physics_loss": "physics",
+    **DAE_FUNCTIONS,
+    **LAYER_FUNCTIONS,
 }
 
 # What a subject may declare that it lacks.
-FEATURES: tuple[str, ...] = ()
+FEATURES: tuple[str, ...] = (*DAE_FEATURES,)
