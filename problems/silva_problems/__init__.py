@@ -3,7 +3,8 @@
 Importing a module below registers its problems. None imports a framework or SciPy.
 """
 
+from silva_problems.fixed_points import FixedPointProblem
 from silva_problems.odes import OdeProblem
 from silva_problems.registry import Problem, all_problems, register, registered
 
-__all__ = ["OdeProblem", "Problem", "all_problems", "register", "registered"]
+__all__ = ["FixedPointProblem", "OdeProblem", "Problem", "all_problems", "register", "registered"]

@@ -18,6 +18,8 @@ class OdeProblem(Problem):
     span: tuple[float, float]
     solution: Callable[[np.ndarray], np.ndarray]
     """Times (M,) to states (M, n)."""
+    exponentials: tuple[np.ndarray, np.ndarray] | None = None
+    """Rates (k,) and amplitudes (k, n), if the solution is exp(t * rates) @ amplitudes."""
     constructions = ("physics", "dae")
 
 
@@ -29,6 +31,7 @@ def linear_ivp(name: str, summary: str, matrix: list[list[float]], start: tuple[
         initial_state=start,
         span=(0.0, 2.0),
         solution=partial(odes.linear, matrix, start),
+        exponentials=(np.array(matrix[0]), np.array([start])) if len(start) == 1 else None,
     )
 
 
@@ -36,6 +39,7 @@ def reaction_diffusion(points: int = 8, diffusion: float = 0.05, decay: float = 
     """u_t = D u_xx - k u on `points` interior nodes of [0, 1], with u = 0 at both ends."""
     nodes = np.arange(1, points + 1) / (points + 1)
     start = tuple((np.sin(np.pi * nodes) + 0.3 * np.sin(2 * np.pi * nodes)).tolist())
+    modes = odes.reaction_diffusion_modes(diffusion, decay, start)
 
     def dynamics(xp: Namespace, t: Array, u: Array) -> Array:
         wall = xp.zeros_like(u[..., :1])
@@ -48,7 +52,8 @@ def reaction_diffusion(points: int = 8, diffusion: float = 0.05, decay: float = 
         dynamics=dynamics,
         initial_state=start,
         span=(0.0, 1.0),
-        solution=partial(odes.reaction_diffusion, diffusion, decay, start),
+        solution=partial(odes.sum_of_exponentials, *modes),
+        exponentials=modes,
     )
 
 

@@ -11,15 +11,19 @@ def linear(matrix: Sequence[Sequence[float]], start: Sequence[float], times: np.
     return expm(np.reshape(times, (-1, 1, 1)) * np.asarray(matrix)) @ np.asarray(start)
 
 
-def reaction_diffusion(
-    diffusion: float, decay: float, start: Sequence[float], times: np.ndarray
-) -> np.ndarray:
-    """Exact for the three-point Laplacian with zero ends, whose eigenvectors are discrete sines."""
+def reaction_diffusion_modes(
+    diffusion: float, decay: float, start: Sequence[float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rates and amplitudes for the three-point Laplacian with zero ends, whose eigenvectors are sines."""
     cells = len(start) + 1
     index = np.arange(1, cells)
     modes = np.sqrt(2 / cells) * np.sin(np.pi * np.outer(index, index) / cells)
     rates = -4 * diffusion * cells**2 * np.sin(np.pi * index / (2 * cells)) ** 2 - decay
-    return (np.exp(np.outer(times, rates)) * (modes @ np.asarray(start))) @ modes
+    return rates, (modes @ np.asarray(start))[:, None] * modes
+
+
+def sum_of_exponentials(rates: np.ndarray, amplitudes: np.ndarray, times: np.ndarray) -> np.ndarray:
+    return np.exp(np.outer(times, rates)) @ amplitudes
 
 
 def integrate(

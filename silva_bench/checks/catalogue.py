@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Literal
 
-from silva_bench.records import Record
-from silva_bench.subjects.definition import BACKENDS
+from silva_bench.records import BACKENDS, Record
+from silva_bench.subjects.definition import Subject
 from silva_bench.subjects.signatures import CONSTRUCTION_OF, CONSTRUCTIONS
 from silva_problems import Problem
 
 # Importing one of these registers its checks. None may import a framework, SciPy or hypothesis at the top.
-MODULES: list[str] = []
+MODULES = [
+    "equilibrium",
+    "linear",
+    "physics",
+]
 
 BOTH_DTYPES = ("float64", "float32")
 Body = Callable[[Any], Iterable[Record]]
@@ -35,15 +39,17 @@ class Check:
     modes: Callable[[str, Mapping[str, Any]], bool] = any_mode
     dtypes: tuple[str, ...] = ("float64",)
     backends: tuple[str, ...] = BACKENDS
+    subjects: Callable[[Subject], bool] = lambda subject: True
     options: tuple[str, ...] = ()
     """Keywords that the function must name; otherwise the check is `unsupported`."""
     features: tuple[str, ...] = ()
     """A subject that lacks one of these is `unsupported` too."""
     optional: bool = False
     """Whether an exception is `refused` rather than `fail`."""
-    cross: Literal["all", "cover", "first"] = "first"
-    """What a compiling subject runs by default: every problem x mode x dtype, enough to cover each
-    problem, mode and dtype once, or the first mode only. Other subjects and thorough runs get "all"."""
+    cross: Literal["all", "modes", "cover", "first"] = "first"
+    """What a compiling subject runs by default: every problem x mode x dtype; that, but further dtypes
+    in the first mode only; enough to cover each problem, mode and dtype once; or the first mode only.
+    Other subjects and thorough runs get "all"."""
     slow: bool = False
     """Whether `cross` also holds for subjects that do not compile."""
     thorough: Literal["same", "longer", "only"] = "same"

@@ -54,6 +54,8 @@ def plan(
         for entry in selected:
             if entry.function not in subject.functions or subject.backend not in entry.backends:
                 continue
+            if not entry.subjects(subject):
+                continue
             offered = [
                 mode
                 for mode, keywords in subject.modes_of(entry.function).items()
@@ -98,12 +100,15 @@ def _problems_of(entry: Check, wanted: Sequence[str]) -> list[str]:
 def _combinations(
     cross: str, problems: list[str], modes: list[str], dtypes: list[str]
 ) -> Iterator[tuple[str, ...]]:
-    if cross != "cover" or not (problems and modes and dtypes):
-        yield from product(problems, modes[:1] if cross == "first" else modes, dtypes)
-        return
-    for index in range(max(len(problems), len(modes))):
-        yield problems[index % len(problems)], modes[index % len(modes)], dtypes[0]
-    yield from product(problems[:1], modes[:1], dtypes[1:])
+    if cross == "all" or not (problems and modes and dtypes):
+        yield from product(problems, modes, dtypes)
+    elif cross == "cover":
+        for index in range(max(len(problems), len(modes))):
+            yield problems[index % len(problems)], modes[index % len(modes)], dtypes[0]
+        yield from product(problems[:1], modes[:1], dtypes[1:])
+    else:
+        yield from product(problems, modes[:1], dtypes)
+        yield from product(problems, modes[1:] if cross == "modes" else [], dtypes[:1])
 
 
 def _require_known(

@@ -2,9 +2,11 @@
 
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,9 @@ from silva_bench.checks.catalogue import Check, all_checks
 from silva_bench.checks.planning import NOT_OFFERED
 from silva_bench.checks.problems import load_problem
 from silva_bench.records import Case, Record, Verdict
-from silva_bench.subjects import load_subject
+from silva_bench.subjects import Subject, is_installed, load_subject
 from silva_bench.subjects.arrays import Tree, arrays_for, tree_map
+from silva_reference.fixed_points import NoRootFound
 
 # These come from a slip in the code, not from a decision to report failure.
 CRASHES = (NameError, LookupError, AttributeError, TypeError, ZeroDivisionError)
@@ -43,6 +46,15 @@ class Trial:
 
     def offers(self, option: str) -> bool:
         return self.subject.offers(self.check.function, option)
+
+    @contextmanager
+    def twin(self) -> Iterator["Trial"]:
+        """This trial, with the same data, on our torch backend."""
+        modes = load_subject("torch").modes_of(self.check.function)
+        mode = self.case.mode if self.case.mode in modes else next(iter(modes))
+        twin = Trial(replace(self.case, subject="torch", backend="torch", mode=mode), self.check)
+        with twin.arrays.scope(self.case.seed):
+            yield twin
 
     def run(self, program: Callable[..., Tree], *inputs: Tree, **static: Any) -> Tree:
         """`program(arrays, function, *inputs, **static)`, NumPy to NumPy, the mode's keywords bound.
@@ -180,6 +192,29 @@ def _compiled(
     return arrays.compile(bound) if subject.jit else bound
 
 
+def has_twin(subject: Subject) -> bool:
+    """Only strict JAX subjects are compared with our torch backend; others need not import torch."""
+    return subject.strict and subject.backend == "jax" and is_installed("torch")
+
+
+def worst(records: Iterable[Record], quantity: str = "") -> Record:
+    """One record for many: a failure if there is one, and the nearest to its bound.
+
+    It is named `quantity`, or else after what all their names share, so that the name does not vary with
+    the seed and a baseline can refer to it.
+    """
+
+    def badness(record: Record) -> tuple[bool, bool, float]:
+        share = record.error / record.bound if record.error is not None and record.bound else 0.0
+        return record.verdict == Verdict.FAIL, record.verdict != Verdict.PASS, share
+
+    records = list(records)
+    found = max(records, key=badness)
+    shared = commonprefix([record.quantity for record in records]).removesuffix(" in ")
+    message = found.message and f"{found.quantity}: {found.message}"
+    return replace(found, quantity=quantity or shared, message=message)
+
+
 def show(value: Any) -> str:
     flat = np.ravel(value)
     return ", ".join(f"{entry:.12g}" for entry in flat[:4]) + (", ..." if flat.size > 4 else "")
@@ -226,6 +261,8 @@ def run_case(case: Case) -> list[Record]:
     with trial.arrays.scope(case.seed):
         try:
             records.extend(trial.check.body(trial))
+        except NoRootFound as error:
+            records.append(trial.record(Verdict.INCONCLUSIVE, message=str(error)))
         except Exception as error:
             verdict = Verdict.REFUSED if trial.check.optional else Verdict.FAIL
             records.append(trial.record(verdict, expected="an answer", message=describe(error)))

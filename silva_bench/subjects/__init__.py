@@ -1,8 +1,8 @@
 """What gets verified: our two backends, other libraries, planted faults and a user's code."""
 
+from silva_bench.records import BACKENDS
 from silva_bench.subjects.definition import Subject, subject
 from silva_bench.subjects.loading import (
-    BACKENDS,
     PEERS,
     install_hint,
     is_installed,

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from silva_bench.errors import InputError, require_choice
+from silva_bench.records import BACKENDS
 from silva_bench.subjects.signatures import CONSTRUCTION_OF, FEATURES
 
-BACKENDS = ("torch", "jax")
 Modes = Mapping[str, Mapping[str, Any]]
 
 

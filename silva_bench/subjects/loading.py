@@ -9,17 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from silva_bench.errors import InputError, require_choice
-from silva_bench.subjects.definition import BACKENDS, Subject
-
-__all__ = [
-    "BACKENDS",
-    "PEERS",
-    "install_hint",
-    "is_installed",
-    "load_object",
-    "load_subject",
-    "subject_names",
-]
+from silva_bench.records import BACKENDS
+from silva_bench.subjects.definition import Subject
 
 ENTRY_POINTS = "silva_bench.subjects"
 PEERS = {
@@ -42,7 +33,7 @@ def install_hint(name: str) -> str:
     if name in BACKENDS:
         return f"pip install 'silva-bench[{name}]'"
     # silva-networks pins NumPy below 2 but runs on 2.x.
-    flags = "--no-deps " if name == "silva-networks" else ""
+    flags = "--no-deps certifi " if name == "silva-networks" else ""
     return f"{install_hint(PEERS[name])} && pip install {flags}{name}"
 
 

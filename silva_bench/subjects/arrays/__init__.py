@@ -5,7 +5,7 @@ Nothing here uses `silva_bench.backends`, so a fault there cannot hide itself.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -82,6 +82,10 @@ class Arrays(ABC):
     @abstractmethod
     def live_arrays(self) -> int:
         """How many of the framework's arrays exist in this process."""
+
+    def compilations(self) -> AbstractContextManager[list[str]]:
+        """Collects one entry for each program compiled inside it; an eager framework has none."""
+        return nullcontext([])
 
 
 @cache

@@ -53,3 +53,17 @@ class FrameworkArrays(Arrays):
 
     def live_arrays(self) -> int:
         return len(jax.live_arrays())
+
+    @contextmanager
+    def compilations(self) -> Iterator[list[str]]:
+        events: list[str] = []
+
+        def listen(event: str, duration_secs: float, **details: object) -> None:
+            if event.endswith("backend_compile_duration"):
+                events.append(event)
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        try:
+            yield events
+        finally:
+            jax.monitoring.unregister_event_duration_listener(listen)

@@ -4,6 +4,7 @@ A fault is a correct implementation with one part replaced. That implementation 
 a *control*, which must pass: otherwise catching its faults would prove nothing.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -12,7 +13,13 @@ from silva_bench.subjects.definition import Subject, subject
 from silva_bench.subjects.loading import is_installed
 
 # The backend that each module imports.
-MODULES: dict[str, str] = {}
+MODULES = {
+    "fixed_point": "torch",
+    "policies": "torch",
+    "linear": "torch",
+    "physics": "torch",
+    "on_jax": "jax",
+}
 
 
 @dataclass(frozen=True)
@@ -42,3 +49,13 @@ def planted() -> dict[str, Planted]:
         if is_installed(backend):
             import_module(f"{__name__}.{module}")
     return dict(_PLANTED)
+
+
+def plant_class(name: str, function: str, **definition: Any) -> Callable[[type], type]:
+    """Plant the method `function` of a subclass of a control. Its docstring says what the mistake is."""
+
+    def register(faulty: type) -> type:
+        plant(name, faulty.__doc__ or "", **{function: getattr(faulty(), function)}, **definition)
+        return faulty
+
+    return register

@@ -30,6 +30,7 @@ def fixed_point(
     steps: int = 5,
     tau: float = 0.5,
     refine_steps: int = 0,
+    monitor: Callable[[Any], None] | None = None,
     **settings: Any,
 ) -> tuple[Array, Array, dict[str, Array]]:
     api = public_module(backend)
@@ -44,6 +45,7 @@ def fixed_point(
         phantom_steps=steps,
         phantom_tau=tau,
         shine_refine_steps=refine_steps,
+        monitor=monitor,
         **settings,
     )
     result = api.solve_equilibrium(partial(f, params), z0, config)
@@ -80,6 +82,7 @@ def physics_loss(
     tol: float,
     max_iter: int,
     probes: Array | None = None,
+    monitor: Callable[[Any], None] | None = None,
     derivative_mode: str = "auto",
     backward: str = "implicit",
     **settings: Any,
@@ -96,7 +99,7 @@ def physics_loss(
         readout=partial(readout, params),
         derivative_mode=derivative_mode,
         derivative_tol=tol,
-        config=api.SolverConfig(tol=tol, max_iter=max_iter, backward_mode=backward),
+        config=api.SolverConfig(tol=tol, max_iter=max_iter, backward_mode=backward, monitor=monitor),
     )
     terms = model.physics_loss(times, dynamics, initial_state=initial_state, probes=probes, **settings)
     names = ("initial", "residual", "jacobian", "total", "prediction", "time_derivative")
@@ -117,7 +120,7 @@ MODES = {
         "neumann": {"backward": "neumann", "solver": "picard"},
         "phantom": {"backward": "phantom", "solver": "picard"},
         "shine": {"backward": "shine", "solver": "broyden"},
-        "unrolled": {"backward": "unrolled"},
+        "unrolled": {"backward": "unrolled", "on_failure": "ignore"},
     },
     "physics_loss": {
         "auto": {},

@@ -1,0 +1,28 @@
+"""Derivatives of analytic NumPy functions, exact to rounding: f'(x) v = Im f(x + ihv) / h."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+STEP = 1e-40
+Inputs = Sequence[np.ndarray]
+
+
+def directional(
+    function: Callable[[Inputs], np.ndarray], inputs: Inputs, index: int, direction: np.ndarray
+) -> np.ndarray:
+    """The derivative of `function(inputs)` as `inputs[index]` moves along `direction`."""
+    moved = [*inputs[:index], inputs[index] + 1j * STEP * direction, *inputs[index + 1 :]]
+    return np.imag(function(moved)) / STEP
+
+
+def basis(block: np.ndarray) -> np.ndarray:
+    return np.eye(block.size).reshape(block.size, *block.shape)
+
+
+def gradient(function: Callable[[Inputs], np.ndarray], inputs: Inputs) -> list[np.ndarray]:
+    """The gradient of a scalar function in each input."""
+    return [
+        np.reshape([directional(function, inputs, index, unit) for unit in basis(block)], block.shape)
+        for index, block in enumerate(inputs)
+    ]

@@ -1,0 +1,64 @@
+"""Memory, leaks and compilations. Nothing here is timed."""
+
+import gc
+from collections.abc import Iterator
+from typing import Any
+
+from silva_bench.checks import modes
+from silva_bench.checks.catalogue import check
+from silva_bench.checks.equilibrium.posed import Posed
+from silva_bench.checks.growth import memory_growth
+from silva_bench.checks.trial import Trial
+from silva_bench.records import Record
+from silva_problems.fixed_points import ring, ring_map, saturating
+
+# Memory does not depend on accuracy, and a loose solve is quick.
+LOOSE = 1e-4
+REPEATS = 4
+
+
+def _ring_solve(trial: Trial, shape: tuple[int, int], contraction: float, max_iter: int = 500) -> Any:
+    posed = Posed(trial, *ring(trial.rng, shape, contraction), ring_map)
+    # Without the saturating part, the contraction alone sets the number of iterations.
+    posed.params = (posed.params[0] + posed.params[1], 0 * posed.params[1], posed.params[2])
+    return lambda: posed.differentiate(tol=LOOSE, max_iter=max_iter)
+
+
+@check("memory-iterations", "fixed_point", modes=modes.exact, slow=True)
+def memory_iterations(trial: Trial) -> Iterator[Record]:
+    """Peak memory of value and gradient does not grow with the iterations taken or allowed."""
+    shape = (2, 256)
+    base = _ring_solve(trial, shape, 0.8)
+    yield memory_growth(trial, "4 times the iterations", base, _ring_solve(trial, shape, 0.95), 4, power=0)
+    yield memory_growth(
+        trial, "16 times the cap", base, _ring_solve(trial, shape, 0.8, 16 * 500), 16, power=0
+    )
+
+
+@check("memory-width", "fixed_point", modes=modes.both(modes.exact, modes.matrix_free), slow=True)
+def memory_width(trial: Trial) -> Iterator[Record]:
+    """In a matrix-free mode, peak memory grows linearly with the width: there is no hidden dense Jacobian."""
+    narrow, wide = (_ring_solve(trial, (1, width), 0.3) for width in (256, 1024))
+    yield memory_growth(trial, "4 times the width", narrow, wide, 4, power=1)
+
+
+@check("repeated-calls", "fixed_point", modes=modes.solves, slow=True)
+def repeated_calls(trial: Trial) -> Iterator[Record]:
+    """Repeating a solve and its gradient on new values leaves no arrays behind and compiles nothing."""
+
+    def call() -> None:
+        Posed(trial, *saturating(trial.rng, 0.3)).differentiate()
+
+    def live_arrays() -> int:
+        gc.collect()
+        return trial.arrays.live_arrays()
+
+    call()
+    call()
+    before = live_arrays()
+    with trial.arrays.compilations() as compilations:
+        for _ in range(REPEATS):
+            call()
+    yield trial.at_most("arrays left behind", live_arrays() - before, REPEATS - 1, "each call leaks arrays")
+    if trial.case.backend == "jax":
+        yield trial.at_most("compilations", len(compilations), REPEATS - 1, "each call compiles again")

@@ -1,0 +1,117 @@
+"""Whether the subject tells the truth about success, residuals and iterations."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from silva_bench.checks import modes
+from silva_bench.checks.answers import SHORT, forward, judge_report
+from silva_bench.checks.catalogue import check
+from silva_bench.checks.equilibrium.posed import Posed
+from silva_bench.checks.trial import NotConverged, Trial
+from silva_bench.records import Record, Verdict
+from silva_bench.subjects.arrays import Array
+from silva_problems.fixed_points import mixed_map, mixed_params, saturating
+
+# Evaluations outside the loop: a shape probe, the first residual, the final one, one for the gradient.
+EXTRA_CALLS = 5
+
+
+def _must_fail(posed: Posed, quantity: str, max_iter: int = SHORT) -> Record:
+    return posed.trial.must_fail(quantity, lambda: posed.solve(max_iter=max_iter)["z"])
+
+
+@check("no-root", "fixed_point", modes=modes.solves, cross="modes")
+def no_root(trial: Trial) -> Iterator[Record]:
+    """z = z + 1 and z^2 + 1 = 0 are reported as failures."""
+    for name, params in (("z = z + 1", mixed_params(a=1, x=1)), ("z^2 + 1 = 0", mixed_params(a=1, q=1, x=1))):
+        yield _must_fail(Posed(trial, params, np.full_like(params["x"], 0.3)), name)
+
+
+@check("nan-input", "fixed_point", modes=modes.solves, cross="modes")
+def nan_input(trial: Trial) -> Iterator[Record]:
+    """A row with NaN is never converged, rows claimed beside it are right, and it ends the solve early."""
+    params, z0 = saturating(trial.rng, 0.3)
+    healthy = Posed(trial, params, z0)
+    params["x"][0, 0] = np.nan
+    answers = []
+
+    def attempt() -> Record:
+        answers.append(Posed(trial, params, z0).run(forward, max_iter=SHORT))
+        rows = np.broadcast_to(np.ravel(answers[0]["converged"]), len(z0))
+        if not rows.any():
+            raise NotConverged("the subject reports that it did not converge")
+        if rows[0]:
+            return trial.holds("NaN in one row", False, "NaN counts as converged")
+        expected = healthy.reference.z[rows]
+        return trial.compare("NaN in one row", answers[0]["z"][rows], expected, healthy.bound(), by_row=True)
+
+    yield trial.right_or_loud("NaN in one row", attempt)
+    if answers and "iterations" in answers[0]:
+        spent = np.max(answers[0]["iterations"])
+        yield trial.at_most("iterations spent on NaN", spent, SHORT - 2, "NaN burns the whole budget")
+
+
+def _nan_near_root(xp: Any, params: tuple[Array, ...], z: Array) -> Array:
+    # The root of z / 2 + x is 2x, beyond the wall at 1.8x.
+    return z / 2 + params[0] + 0 * xp.sqrt(1.8 * params[0] - z)
+
+
+@check("nan-later", "fixed_point", modes=modes.solves)
+def nan_later(trial: Trial) -> Iterator[Record]:
+    """A map that turns to NaN after some good evaluations is reported as a failure."""
+    x = trial.rng.uniform(1, 2, (2, 3))
+    yield _must_fail(Posed(trial, {"x": x}, np.zeros_like(x), _nan_near_root), "NaN on the way")
+
+
+@check("small-budget", "fixed_point", modes=modes.solves)
+def small_budget(trial: Trial) -> Iterator[Record]:
+    """One iteration cannot solve a nonlinear problem, and two give the root or a clear failure."""
+    posed = Posed(trial, *saturating(trial.rng))
+    yield _must_fail(posed, "max_iter=1", max_iter=1)
+    yield trial.right_or_loud("max_iter=2", lambda: posed.judge_value("max_iter=2", posed.solve(max_iter=2)))
+
+
+@check("random-map", "fixed_point", backends=("torch",), modes=modes.solves, slow=True)
+def random_map(trial: Trial) -> Iterator[Record]:
+    """A map with dropout left on has no fixed point, and is reported as a failure."""
+    import torch
+
+    def dropout(xp: Any, params: tuple[Array, ...], z: Array) -> Array:
+        return z / 2 + torch.nn.functional.dropout(params[0], 0.5)
+
+    x = trial.rng.uniform(1, 2, (2, 40))
+    yield _must_fail(Posed(trial, {"x": x}, np.zeros_like(x), dropout), "dropout", max_iter=20)
+
+
+@check("reported-residual", "fixed_point", modes=modes.solves, cross="modes")
+def reported_residual(trial: Trial) -> Iterator[Record]:
+    """The reported residual is that of the returned root."""
+    posed = Posed(trial, *saturating(trial.rng))
+    answer = posed.solve()
+    z = answer["z"]
+    yield from judge_report(trial, answer, posed.f(posed.params, z) - z, float(np.linalg.norm(z)))
+
+
+@check(
+    "reported-iterations",
+    "fixed_point",
+    backends=("torch",),
+    modes=modes.both(modes.solves, modes.solver_is("picard", "anderson")),
+)
+def reported_iterations(trial: Trial) -> Iterator[Record]:
+    """Picard's and Anderson's reported iterations match the evaluations counted from outside."""
+    calls = []
+
+    def counted(xp: Any, params: tuple[Array, ...], z: Array) -> Array:
+        calls.append(None)
+        return mixed_map(xp, params, z)
+
+    answer = Posed(trial, *saturating(trial.rng), counted).solve()
+    if "iterations" not in answer:
+        yield trial.record(Verdict.UNSUPPORTED, message="no iteration count is reported")
+        return
+    reported = int(np.max(answer["iterations"]))
+    message = f"{reported} iterations reported, {len(calls)} evaluations made"
+    yield trial.at_most("evaluations unaccounted for", abs(len(calls) - reported), EXTRA_CALLS, message)

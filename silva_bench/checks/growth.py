@@ -1,0 +1,27 @@
+"""How peak memory grows from one call to a larger one."""
+
+import importlib.util
+from collections.abc import Callable
+
+from silva_bench.checks.trial import Trial
+from silva_bench.measuring.meters import host_peak_bytes
+from silva_bench.records import Record, Verdict
+
+Call = Callable[[], object]
+
+
+def memory_growth(trial: Trial, quantity: str, small: Call, large: Call, factor: float, power: int) -> Record:
+    """Memory should grow as `factor**power`. The bound lies halfway, in the exponent, to the next power."""
+    if trial.case.device != "cpu" or not importlib.util.find_spec("memray"):
+        return trial.record(Verdict.UNSUPPORTED, quantity, message="memory is measured by memray, on the CPU")
+    peaks = []
+    for call in (small, large):
+        call()
+        peaks.append(host_peak_bytes(call))
+    return trial.at_most(
+        f"memory at {quantity}",
+        peaks[1] / peaks[0],
+        factor ** (power + 0.5),
+        f"peak memory grows from {peaks[0]:,} to {peaks[1]:,} bytes",
+        details={"peaks": peaks},
+    )
