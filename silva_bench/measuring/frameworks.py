@@ -15,8 +15,8 @@ from silva_bench.measuring.workloads.base import Array, Arrays, Ops
 class Framework(Ops):
     name: str
 
-    def __init__(self, dtype: str, device: str) -> None:
-        self.dtype, self.device = dtype, device
+    def __init__(self, dtype: str, device: str, jit: bool) -> None:
+        self.dtype, self.device, self.jit = dtype, device, jit
 
     @property
     def api(self) -> ModuleType:
@@ -40,6 +40,10 @@ class Framework(Ops):
     def peak_bytes(self, call: Call) -> int:
         return host_peak_bytes(call)
 
+    def on_each_run(self, note: Callable[[], None]) -> None:
+        """Call `note` whenever the code that calls this runs, compiled or not."""
+        note()
+
     def _arrays(self, values: Arrays) -> Arrays:
         return {name: self.array(value) for name, value in values.items()}
 
@@ -50,14 +54,17 @@ class Framework(Ops):
 class Torch(Framework):
     name = "torch"
 
-    def __init__(self, dtype: str, device: str) -> None:
+    def __init__(self, dtype: str, device: str, jit: bool) -> None:
         import torch
 
-        super().__init__(dtype, device)
+        super().__init__(dtype, device, jit)
         self.xp = torch
         self.linear = torch.nn.functional.linear
         self.gelu = torch.nn.functional.gelu
         self.sigmoid = torch.sigmoid
+        # The first pullback imports much of torch, which is no part of any workload's first call.
+        leaf = torch.zeros(1, requires_grad=True)
+        torch.autograd.grad(2 * leaf, leaf, torch.ones(1))
 
     def array(self, value: np.ndarray) -> Array:
         return self.xp.tensor(self._cast(value), device=self.device)
@@ -98,10 +105,10 @@ class Torch(Framework):
 class Jax(Framework):
     name = "jax"
 
-    def __init__(self, dtype: str, device: str) -> None:
+    def __init__(self, dtype: str, device: str, jit: bool) -> None:
         import jax
 
-        super().__init__(dtype, device)
+        super().__init__(dtype, device, jit)
         # References are compared in float64; a float32 run still has float32 arrays throughout.
         jax.config.update("jax_enable_x64", True)
         self.jax, self.xp = jax, jax.numpy
@@ -119,13 +126,19 @@ class Jax(Framework):
 
     def value_and_gradient(self, loss: Callable[[Arrays], Array], parameters: Arrays, inputs: Arrays) -> Call:
         function = self.jax.value_and_grad(lambda learned, given: loss(learned | given))
-        return _Compiled(self.jax, function, self._arrays(parameters), self._arrays(inputs))
+        arguments = self._arrays(parameters), self._arrays(inputs)
+        if not self.jit:
+            return lambda: self.jax.block_until_ready(function(*arguments))
+        return _Compiled(self.jax, function, *arguments)
 
     def value(self, function: Callable[[Arrays], Array], arrays: Arrays) -> Call:
         return _Compiled(self.jax, function, self._arrays(arrays))
 
+    def on_each_run(self, note: Callable[[], None]) -> None:
+        self.jax.debug.callback(note)
+
     def peak_bytes(self, call: Any) -> int:
-        if self.device == "cpu":
+        if self.device == "cpu" or not self.jit:
             return host_peak_bytes(call)
         # The device allocator's peak cannot be reset, but XLA plans every buffer of a program ahead.
         plan = call.program.memory_analysis()
@@ -149,5 +162,5 @@ class _Compiled:
 
 
 @functools.cache
-def framework(backend: str, dtype: str = "float64", device: str = "cpu") -> Framework:
-    return {"torch": Torch, "jax": Jax}[backend](dtype, device)
+def framework(backend: str, dtype: str = "float64", device: str = "cpu", jit: bool = True) -> Framework:
+    return {"torch": Torch, "jax": Jax}[backend](dtype, device, jit)

@@ -3,10 +3,10 @@
 import math
 import statistics
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 Call = Callable[[], Any]
@@ -41,19 +41,19 @@ class Timing:
 
 def time_once(call: Call) -> tuple[float, Any]:
     """The seconds that one call takes, and its result."""
-    start = time.perf_counter()
+    start = perf_counter()
     result = call()
-    return time.perf_counter() - start, result
+    return perf_counter() - start, result
 
 
 def time_interleaved(calls: Sequence[Call], seconds: float, min_rounds: int = 3) -> list[Timing]:
     """Time warmed calls in turn for about `seconds` in all, so that each sees the same machine."""
     samples: list[list[float]] = [[] for _ in calls]
-    deadline = time.perf_counter() + seconds
+    deadline = perf_counter() + seconds
     for rounds in range(1, MAX_ROUNDS + 1):
         for call, taken in zip(calls, samples, strict=True):
             taken.append(_sample(call))
-        if rounds >= min_rounds and time.perf_counter() >= deadline:
+        if rounds >= min_rounds and perf_counter() >= deadline:
             break
     return [Timing(tuple(taken)) for taken in samples]
 
@@ -63,12 +63,17 @@ def time_steady(call: Call, seconds: float, min_rounds: int = 3) -> Timing:
 
 
 def _sample(call: Call) -> float:
-    start, calls, elapsed = time.perf_counter(), 0, -math.inf
+    start, calls, elapsed = perf_counter(), 0, -math.inf
     while elapsed < SAMPLE_SECONDS:
         call()
         calls += 1
-        elapsed = time.perf_counter() - start
+        elapsed = perf_counter() - start
     return elapsed / calls
+
+
+def yardstick() -> None:
+    """A fixed job to time beside a measurement: it tells a slower machine from slower code."""
+    sum(math.sqrt(number) for number in range(10_000))
 
 
 def host_peak_bytes(call: Call) -> int:

@@ -1,11 +1,9 @@
-"""A run's figures as tables, for the terminal and for the docs."""
+"""Tables of text, for the terminal and for Markdown."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from silva_bench.records import Record
 
 MISSING = "-"
 
@@ -14,6 +12,8 @@ MISSING = "-"
 class Table:
     title: str
     rows: Sequence[dict[str, str]]
+    details: Sequence[str] = ()
+    """Columns that a terminal has no room for."""
 
     @property
     def columns(self) -> list[str]:
@@ -27,11 +27,13 @@ class Table:
         lines.insert(1, ["---"] * len(self.columns))
         return "\n".join([f"### {_escape(self.title)}", "", *(f"| {' | '.join(line)} |" for line in lines)])
 
-    def rich(self, columns: Sequence[str] = ()) -> Any:
+    def rich(self) -> Any:
         from rich import box, table, text
 
-        shown = columns or self.columns
-        result = table.Table(title=text.Text(self.title), box=box.SIMPLE_HEAD, title_justify="left")
+        shown = [column for column in self.columns if column not in self.details]
+        result = table.Table(
+            title=text.Text(self.title), box=box.SIMPLE_HEAD, padding=0, title_justify="left"
+        )
         for column in shown:
             result.add_column(text.Text(column), overflow="fold")
         for row in self.rows:
@@ -60,27 +62,3 @@ def megabytes(count: int | None) -> str:
 
 def scientific(value: float | None) -> str:
     return MISSING if value is None else f"{value:.0e}"
-
-
-def peers_table(records: Sequence[Record]) -> Table:
-    raced = sorted((r for r in records if r.check == "peers" and r.seconds), key=lambda r: r.backend)
-    return Table("Against the fastest peer", [_peer_row(record) for record in raced])
-
-
-def _peer_row(record: Record) -> dict[str, str]:
-    row = {"Cell": record.problem, "Backend": record.backend}
-    peer = record.details.get("peer")
-    if not peer:
-        return row | {"Ours (ms)": milliseconds(record.seconds), "Peer": "none finished"}
-    caveat = "" if peer["accurate"] else f" (gradient off by {scientific(peer['error'])})"
-    return row | {
-        "Speed-up": figure(record.details["speedup"]),
-        "Ours (ms)": milliseconds(record.seconds),
-        "Peer (ms)": milliseconds(peer["seconds"]),
-        "Peer": peer["library"] + caveat,
-        "Its best setting": peer["setting"],
-        "Our error": scientific(record.error),
-        "First call, ours/peer": figure(record.first_call_seconds / peer["first_call_seconds"]),
-        "Memory, ours/peer": figure(record.peak_bytes / peer["peak_bytes"]),
-        "Time/floor": figure(record.details.get("floor_multiple")),
-    }

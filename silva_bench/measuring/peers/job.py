@@ -33,12 +33,17 @@ WIDE = 256
 GRADIENT_EVALUATIONS = 2
 
 
-def plan_peers(backends: Sequence[str], labels: Sequence[str], held_out: bool, device: str) -> list[Case]:
+def plan_peers(
+    backends: Sequence[str], labels: Sequence[str], constructions: Sequence[str], held_out: bool, device: str
+) -> list[Case]:
     for backend in backends:
         require_choice("backend to set beside its peers", backend, BACKENDS)
     for label in labels:
         require_choice("cell", label, CELLS)
-    cells = [CELLS[label] for label in labels] or (HELD_OUT if held_out else STANDARD)
+    for construction in constructions:
+        require_choice("construction with peers", construction, dict.fromkeys(name for _, name in LIBRARIES))
+    named = [CELLS[label] for label in labels] or (HELD_OUT if held_out else STANDARD)
+    cells = [cell for cell in named if not constructions or cell.construction in constructions]
     for library in {name for cell in cells for b in backends for name in LIBRARIES[b, cell.construction]}:
         if not is_installed(library):
             raise InputError(f"the peers table needs {library} ({install_hint(library)})")

@@ -11,7 +11,7 @@ from silva_bench.measuring.workloads.equilibrium import Equilibrium
 from silva_bench.measuring.workloads.physics import OUTPUTS, Physics
 
 TOL = 1e-9
-# Plain iteration at a contraction of 0.99 needs about 2,000. Every library gets this budget.
+# Plain iteration at a contraction of 0.99 needs about 2,000.
 MAX_ITER = 4000
 MAX_RESTARTS = MAX_ITER // 20
 

@@ -6,23 +6,25 @@ import jax
 import jax.numpy as jnp
 import lineax
 import optimistix
-from silva_reference.tableaux import tableau
 
 from silva_bench.measuring.peers.ours import MAX_ITER, MAX_RESTARTS
 from silva_bench.measuring.workloads.base import Array, Arrays, Ops
 from silva_bench.measuring.workloads.dae import Rollout
 from silva_bench.measuring.workloads.equilibrium import Equilibrium
 from silva_bench.measuring.workloads.physics import Physics
+from silva_reference.tableaux import tableau
 
 # Beyond this width a dense Jacobian for each row costs many times a whole matrix-free solve.
 LU_WIDTH = 64
 NEWTON_STEPS = 30
-# The root finder, its linear solver, and whether it stops on the residual or on the rate of convergence.
+# Newton's corrections need not be exact, and an inexact one is much cheaper.
+INEXACT = 1e-3
+# The root finder, its linear solver, and the least tolerance of that solver.
 STAGE_SOLVERS = {
-    "Chord with LU": (optimistix.Chord, "LU", True),
-    "Chord with LU, stopping by rate": (optimistix.Chord, "LU", False),
-    "Newton with LU": (optimistix.Newton, "LU", True),
-    "Newton with BiCGStab": (optimistix.Newton, "BiCGStab", True),
+    "Chord with LU": (optimistix.Chord, "LU", 0),
+    "Newton with LU": (optimistix.Newton, "LU", 0),
+    "Newton with BiCGStab": (optimistix.Newton, "BiCGStab", 0),
+    "inexact Newton with BiCGStab": (optimistix.Newton, "BiCGStab", INEXACT),
 }
 
 
@@ -54,7 +56,7 @@ def physics(cell: Physics, ops: Ops, arrays: Arrays, **setting: Any) -> Array:
 
 
 def dae(cell: Rollout, ops: Ops, arrays: Arrays, *, tol: float, solver: str) -> Array:
-    finder, linear, cauchy = STAGE_SOLVERS[solver]
+    finder, linear, forcing = STAGE_SOLVERS[solver]
     method, h = tableau(cell.tableau), cell.step_size
     stages = len(method.b)
     ends_on_last_stage = cell.tableau.startswith("radau")
@@ -64,13 +66,14 @@ def dae(cell: Rollout, ops: Ops, arrays: Arrays, *, tol: float, solver: str) -> 
         return cell.constraint(ops, y, z, arrays)
 
     def root(residual: Any, guess: Array, known: Array) -> Array:
-        linear_solver = _linear_solver(linear, tol, tol)
         return optimistix.root_find(
             residual,
-            finder(tol, tol, optimistix.rms_norm, linear_solver=linear_solver, cauchy_termination=cauchy),
+            finder(
+                tol, tol, optimistix.rms_norm, linear_solver=_linear_solver(linear, max(tol, forcing), tol)
+            ),
             guess,
             known,
-            adjoint=optimistix.ImplicitAdjoint(linear_solver),
+            adjoint=optimistix.ImplicitAdjoint(_linear_solver(linear, tol, tol)),
         ).value
 
     def step(y: Array, z: Array) -> tuple[Array, Array]:
@@ -99,9 +102,8 @@ def _fixed_point(
     method = (
         optimistix.FixedPointIteration(tol, tol * scale, norm=optimistix.rms_norm)
         if solver == "fixed point"
-        # Newton's corrections need not be exact, and an inexact one is much cheaper.
         else optimistix.Newton(
-            tol, tol * scale, optimistix.rms_norm, linear_solver=_linear_solver(linear, 1e-3, tol * scale)
+            tol, tol * scale, optimistix.rms_norm, linear_solver=_linear_solver(linear, INEXACT, tol * scale)
         )
     )
     adjoint = optimistix.ImplicitAdjoint(linear_solver)

@@ -5,13 +5,13 @@ from typing import Any
 
 import silva_networks
 import torch
-from silva_reference.tableaux import tableau
 
 from silva_bench.measuring.peers.ours import MAX_ITER
 from silva_bench.measuring.workloads.base import Array, Arrays, Ops
 from silva_bench.measuring.workloads.dae import Rollout
 from silva_bench.measuring.workloads.equilibrium import Equilibrium
 from silva_bench.measuring.workloads.physics import OUTPUTS, Physics
+from silva_reference.tableaux import tableau
 
 # The default ridge is absolute, and switches Anderson off once residuals are small.
 RIDGE = 1e-30
@@ -31,9 +31,10 @@ def choices(cell: Any) -> dict[str, list[str]]:
     return {"linear": ["dense"] * narrow + ["gmres"]}
 
 
-def equilibrium(cell: Equilibrium, ops: Ops, arrays: Arrays, **setting: Any) -> Array:
+def equilibrium(cell: Equilibrium, ops: Ops, arrays: Arrays, *, tol: float, **solvers: str) -> Array:
+    config = _config(tol, cell.plain_iterations(tol), **solvers)
     solution = silva_networks.solve_equilibrium(
-        lambda z: cell.transition(ops, z, arrays), arrays["start"], _config(**setting), params=arrays.values()
+        lambda z: cell.transition(ops, z, arrays), arrays["start"], config, params=arrays.values()
     )
     return cell.objective(solution.z, arrays)
 
@@ -47,7 +48,7 @@ def physics(cell: Physics, ops: Ops, arrays: Arrays, *, tol: float, derivative: 
         readout=_Module(lambda z: cell.readout(ops, z, arrays), []),
         derivative_mode=derivative,
         derivative_tol=tol,
-        config=_config(tol, "picard", "picard"),
+        config=_config(tol, MAX_ITER, "picard", "picard"),
     )
     terms = model.physics_loss(
         arrays["times"],
@@ -86,16 +87,16 @@ def dae(cell: Rollout, ops: Ops, arrays: Arrays, *, tol: float, linear: str) -> 
     return cell.objective(torch.stack(ys[1:]), torch.stack(zs[1:]))
 
 
-def _config(tol: float, solver: str, linear: str) -> Any:
+def _config(tol: float, budget: int, solver: str, linear: str) -> Any:
     return silva_networks.SolverConfig(
         solver=solver,
-        max_iter=MAX_ITER,
+        max_iter=budget,
         tol=tol,
         ridge=RIDGE,
         stop_mode="relative",
         backward_mode="implicit",
         backward_solver=linear,
-        backward_max_iter=GMRES_ITERATIONS if linear == "gmres" else MAX_ITER,
+        backward_max_iter=min(budget, GMRES_ITERATIONS) if linear == "gmres" else budget,
         backward_tol=tol,
         backward_stop_mode="relative",
     )

@@ -2,7 +2,6 @@
 
 import torchdeq
 
-from silva_bench.measuring.peers.ours import MAX_ITER
 from silva_bench.measuring.workloads.base import Array, Arrays, Ops
 from silva_bench.measuring.workloads.equilibrium import Equilibrium
 
@@ -24,12 +23,14 @@ def choices(cell: Equilibrium) -> dict[str, list[str]]:
 def equilibrium(
     cell: Equilibrium, ops: Ops, arrays: Arrays, *, tol: float, solver: str, linear: str
 ) -> Array:
+    # It pads its statistics to the length of the budget, so a generous one would slow it down.
+    budget = cell.plain_iterations(tol)
     layer = torchdeq.get_deq(
         ift=True,
         f_solver=SOLVERS[solver],
         b_solver=SOLVERS[linear],
-        f_max_iter=MAX_ITER,
-        b_max_iter=MAX_ITER,
+        f_max_iter=budget,
+        b_max_iter=budget,
         f_tol=tol,
         b_tol=tol,
         f_stop_mode="rel",

@@ -9,6 +9,7 @@ import numpy as np
 
 Array = Any
 Arrays = dict[str, Array]
+Solve = Callable[..., Any]
 
 COMPLEX_STEP = 1e-30
 DIRECTIONS = 3
@@ -47,6 +48,7 @@ class Workload:
     """What is timed is the value of the loss together with its gradient in every parameter."""
 
     construction: ClassVar[str]
+    derivative_order: ClassVar[int] = 1
     width: int
     batch: int
     seed: int = 0
@@ -60,8 +62,17 @@ class Workload:
     def label(self) -> str:
         return f"{self.construction}-{self.name}-{self.width}x{self.batch}"
 
+    @property
+    def condition(self) -> float:
+        """A bound on the norm of the inverse of what is solved; most workloads contract by a half."""
+        return 2.0
+
     def draw(self, random: np.random.Generator) -> tuple[Arrays, Arrays]:
         """The parameters, and the inputs that get no gradient."""
+        raise NotImplementedError
+
+    def loss(self, ops: Ops, solve: Solve, arrays: Arrays) -> Array:
+        """The loss through a subject's function, `solve`, whose tolerance and mode are already set."""
         raise NotImplementedError
 
     def reference_loss(self, arrays: Arrays) -> Array:
@@ -75,6 +86,18 @@ class Workload:
     @property
     def all_arrays(self) -> Arrays:
         return self.arrays[0] | self.arrays[1]
+
+    def params(self, arrays: Arrays) -> tuple[Array, ...]:
+        """The parameters as subjects take them."""
+        return tuple(arrays[name] for name in self.arrays[0])
+
+    def taking_params(self, function: Callable[..., Array], ops: Ops, arrays: Arrays) -> Callable[..., Array]:
+        """`function(ops, *states, arrays)` as subjects call it: with `params` first."""
+
+        def bound(params: tuple[Array, ...], *states: Array) -> Array:
+            return function(ops, *states, arrays | dict(zip(self.arrays[0], params, strict=True)))
+
+        return bound
 
     def gradient_error(self, gradient: Arrays) -> float:
         """The relative 2-norm error of a gradient, estimated along random directions in all parameters.
@@ -119,6 +142,15 @@ def iterate(step: Callable[[Array], Array], state: Array) -> Array:
     raise ArithmeticError(f"the reference did not converge in {REFERENCE_ITERATIONS} iterations")
 
 
+def solution_of(returned: Any) -> Array:
+    """A subject returns its solution alone, or first in a tuple."""
+    return returned[0] if isinstance(returned, tuple) else returned
+
+
+def squared_error(value: Array, arrays: Arrays) -> Array:
+    return ((value - arrays["target"]) ** 2).sum() / 2
+
+
 def norm(arrays: Arrays) -> float:
     return float(np.sqrt(sum(np.sum(np.square(value, dtype=float)) for value in arrays.values())))
 
@@ -141,8 +173,9 @@ def apply_layer(ops: Ops, arrays: Arrays, name: str, x: Array) -> Array:
 
 
 def ring_weights(random: np.random.Generator, width: int, strength: float) -> Array:
-    """Weights for `ring`, whose operator norm is at most `strength`."""
-    return strength * np.array([[0.5], [0.3], [0.2]]) * random.uniform(0.9, 1, (3, width))
+    """Weights for `ring` whose max-norm and spectral radius are both `strength`."""
+    weights = np.array([[0.5], [0.3], [0.2]]) * random.uniform(0.9, 1, (3, width))
+    return strength * weights / weights.sum(0)
 
 
 def ring(ops: Ops, weights: Array, z: Array) -> Array:

@@ -1,11 +1,11 @@
-"""Rollouts of nonlinear index-1 DAEs with learned parameters. `width` counts the unknowns, y and z together."""
+"""Rollouts of nonlinear index-1 DAEs with learned parameters. `width` counts y and z together."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from silva_reference.tableaux import tableau
 
-from silva_bench.measuring.workloads.base import NUMPY, Array, Arrays, Ops, Workload, iterate
+from silva_bench.measuring.workloads.base import NUMPY, Array, Arrays, Ops, Solve, Workload, iterate
+from silva_reference.tableaux import tableau
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +18,10 @@ class Rollout(Workload):
     step_size: float = 0.05
 
     @property
+    def stages(self) -> int:
+        return tableau(self.tableau).stages
+
+    @property
     def times(self) -> np.ndarray:
         return self.step_size * np.arange(self.steps + 1)
 
@@ -27,31 +31,47 @@ class Rollout(Workload):
     def constraint(self, ops: Ops, y: Array, z: Array, arrays: Arrays) -> Array:
         raise NotImplementedError
 
-    def stiff_part(self, arrays: Arrays) -> tuple[Array, Array]:
-        """Eigenvalues and orthonormal eigenvectors of the linear part of the dynamics in y."""
+    def stiff_rates(self, arrays: Arrays) -> Array:
+        """The eigenvalues of the linear part of the dynamics in y."""
         raise NotImplementedError
+
+    def modes(self, y: Array) -> Array:
+        """Into that part's eigenbasis, or back out of it."""
+        return y
 
     def objective(self, differential: Array, algebraic: Array) -> Array:
         return ((differential**2).sum() + (algebraic**2).sum()) / (self.steps * self.batch)
 
+    def loss(self, ops: Ops, solve: Solve, arrays: Arrays) -> Array:
+        dynamics, constraint = (self.taking_params(f, ops, arrays) for f in (self.dynamics, self.constraint))
+        path = solve(
+            lambda params, t, y, z: dynamics(params, y, z),
+            lambda params, t, y, z: constraint(params, y, z),
+            self.params(arrays),
+            arrays["y0"],
+            arrays["z0"],
+            arrays["times"],
+        )
+        return self.objective(path["differential"][1:], path["algebraic"][1:])
+
     def reference_loss(self, arrays: Arrays) -> Array:
         method, h = tableau(self.tableau), self.step_size
-        rates, modes = self.stiff_part(arrays)
+        rates = self.stiff_rates(arrays)
         # Solving the stiff linear part exactly, mode by mode, lets plain iteration do the rest.
-        inverse = np.linalg.inv(np.eye(len(method.b)) - h * rates[:, None, None] * method.a)
+        inverse = np.linalg.inv(np.eye(self.stages) - h * rates[:, None, None] * method.a)
         y, z = arrays["y0"], arrays["z0"]
         n, trajectory = y.shape[-1], []
 
         def improve(stages: Array) -> Array:
             ys, zs = stages[..., :n], stages[..., n:]
             defect = y + h * np.tensordot(method.a, self.dynamics(NUMPY, ys, zs, arrays), 1) - ys
-            ys = ys + np.einsum("nij,jbn->ibn", inverse, defect @ modes) @ modes.T
+            ys = ys + self.modes(np.einsum("nij,jbn->ibn", inverse, self.modes(defect)))
             return np.concatenate([ys, zs - self.constraint(NUMPY, ys, zs, arrays)], -1)
 
         for _ in range(self.steps):
-            stages = iterate(improve, np.stack([np.concatenate([y, z], -1)] * len(method.b)))
+            stages = iterate(improve, np.stack([np.concatenate([y, z], -1)] * self.stages))
             # This equals y + h b.f(stages), without multiplying the stages' rounding by the stiffness.
-            y = y + np.tensordot(np.linalg.solve(method.a.T, method.b), stages[..., :n] - y, 1)
+            y = y + np.tensordot(np.linalg.lstsq(method.a.T, method.b, rcond=None)[0], stages[..., :n] - y, 1)
             z = self._consistent(y, z, arrays)
             trajectory.append((y, z))
         return self.objective(*map(np.stack, zip(*trajectory, strict=True)))
@@ -88,8 +108,48 @@ class NeuralRollout(Rollout):
     def constraint(self, ops: Ops, y: Array, z: Array, arrays: Arrays) -> Array:
         return z - self._layer(ops, y, z, arrays["C"], arrays["D"])
 
-    def stiff_part(self, arrays: Arrays) -> tuple[Array, Array]:
-        return -arrays["rate"], np.eye(len(arrays["rate"]))
+    def stiff_rates(self, arrays: Arrays) -> Array:
+        return -arrays["rate"]
 
     def _layer(self, ops: Ops, y: Array, z: Array, from_y: Array, from_z: Array) -> Array:
         return getattr(ops.xp, self.activation)(ops.linear(y, from_y) + ops.linear(z, from_z))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReactionDiffusion(Rollout):
+    """Fisher-KPP, u_t = D u_xx + r u (1 - u), whose two boundary values are the algebraic unknowns.
+
+    A wider state is a longer line at the same spacing, so the stiffness does not change with the width.
+    """
+
+    spacing = 0.25
+
+    @property
+    def name(self) -> str:
+        return "reaction-diffusion"
+
+    def draw(self, random: np.random.Generator) -> tuple[Arrays, Arrays]:
+        n = self.width - 2
+        parameters = {
+            "diffusion": np.ones(1),
+            "growth": random.uniform(0.5, 1.5, n),
+            "ends": np.array([0.9, 0.1]),
+        }
+        return parameters, self._with_start(parameters, {}, random.uniform(size=(self.batch, n)), 2)
+
+    def dynamics(self, ops: Ops, y: Array, z: Array, arrays: Arrays) -> Array:
+        u = ops.xp.concatenate([z[..., :1], y, z[..., 1:]], axis=-1)
+        curvature = (u[..., :-2] - 2 * y + u[..., 2:]) / self.spacing**2
+        return arrays["diffusion"] * curvature + arrays["growth"] * y * (1 - y)
+
+    def constraint(self, ops: Ops, y: Array, z: Array, arrays: Arrays) -> Array:
+        return z - arrays["ends"]
+
+    def stiff_rates(self, arrays: Arrays) -> Array:
+        angles = np.pi * np.arange(1, self.width - 1) / (self.width - 1)
+        return arrays["diffusion"].real * (2 * np.cos(angles) - 2) / self.spacing**2
+
+    def modes(self, y: Array) -> Array:
+        from scipy.fft import dst
+
+        return dst(y, type=1, norm="ortho")

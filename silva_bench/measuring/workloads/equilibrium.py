@@ -1,6 +1,7 @@
 """An equilibrium layer under a squared-error loss, with gradients for its weights and its input."""
 
 import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +11,15 @@ from silva_bench.measuring.workloads.base import (
     Array,
     Arrays,
     Ops,
+    Solve,
     Workload,
     iterate,
     norm,
     ring,
     ring_weights,
     root_mean_square,
+    solution_of,
+    squared_error,
 )
 
 
@@ -35,6 +39,14 @@ class Equilibrium(Workload):
     @property
     def name(self) -> str:
         return f"{self.transition_name}{'-symmetric' if self.symmetric else ''}-{self.contraction}"
+
+    @property
+    def condition(self) -> float:
+        return 1 / (1 - self.contraction)
+
+    def plain_iterations(self, tol: float) -> int:
+        """A budget that is enough for plain iteration, with some to spare."""
+        return 5 + math.ceil(1.2 * math.log(tol) / math.log(self.contraction))
 
     def draw(self, random: np.random.Generator) -> tuple[Arrays, Arrays]:
         shape = (self.batch, self.width)
@@ -58,7 +70,11 @@ class Equilibrium(Workload):
         return ops.linear(ops.xp.sin(hidden), arrays["outer"])
 
     def objective(self, z: Array, arrays: Arrays) -> Array:
-        return ((z - arrays["target"]) ** 2).sum() / 2
+        return squared_error(z, arrays)
+
+    def loss(self, ops: Ops, solve: Solve, arrays: Arrays) -> Array:
+        transition = self.taking_params(self.transition, ops, arrays)
+        return self.objective(solution_of(solve(transition, self.params(arrays), arrays["start"])), arrays)
 
     def reference_loss(self, arrays: Arrays) -> Array:
         return self.objective(self._solve(arrays), arrays)

@@ -10,6 +10,7 @@ from silva_bench.measuring.workloads.base import (
     Array,
     Arrays,
     Ops,
+    Solve,
     Workload,
     apply_layer,
     iterate,
@@ -32,6 +33,7 @@ class Physics(Workload):
     """
 
     construction = "physics"
+    derivative_order = 2
     transition_name: str = "mlp"
 
     @property
@@ -73,9 +75,23 @@ class Physics(Workload):
         return ops.xp.stack([velocity, (1 - position**2) * velocity - position], -1)
 
     def objective(self, ops: Ops, y: Array, rate: Array, arrays: Arrays) -> Array:
-        """The initial and residual terms, from the output and its rate. The first point is the initial time."""
+        """The initial and residual terms. The first point is the initial time."""
         residual = rate - self.dynamics(ops, arrays["times"], y)
         return ((y[:1] - arrays["initial_state"]) ** 2).sum() + (residual**2).sum() / self.batch
+
+    def loss(self, ops: Ops, solve: Solve, arrays: Arrays) -> Array:
+        return solve(
+            self.taking_params(self.transition, ops, arrays),
+            self.taking_params(self.readout, ops, arrays),
+            self.params(arrays),
+            arrays["times"],
+            functools.partial(self.dynamics, ops),
+            z0=arrays["start"],
+            initial_time=arrays["initial_time"],
+            initial_state=arrays["initial_state"],
+            physics_weight=1.0,
+            jacobian_weight=0.0,
+        )["total"]
 
     def reference_loss(self, arrays: Arrays) -> Array:
         outputs = [
