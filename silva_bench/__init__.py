@@ -10,12 +10,15 @@ if TYPE_CHECKING:
     from silva_bench.reporting import load_results
     from silva_bench.subjects import subject
     from silva_bench.usercode import check_gradient, check_transition
+    from silva_problems import FixedPointProblem, OdeProblem
 
 __version__ = "0.1.0"
 __all__ = [
     "ConvergenceError",
     "ConvergenceWarning",
+    "FixedPointProblem",
     "InputError",
+    "OdeProblem",
     "__version__",
     "check_gradient",
     "check_transition",
@@ -26,6 +29,8 @@ __all__ = [
 
 # Imported on first use, so that the command line and the pytest plug-in start without NumPy or pandas.
 _HOMES = {
+    "FixedPointProblem": "silva_problems",
+    "OdeProblem": "silva_problems",
     "check_gradient": "silva_bench.usercode",
     "check_transition": "silva_bench.usercode",
     "load_results": "silva_bench.reporting",

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from silva_bench.checks import plan
-from silva_bench.cli.preflight import require_loadable
+from silva_bench.cli.preflight import require_loadable, require_runnable
 from silva_bench.errors import InputError
 from silva_bench.records import Case, Verdict
 from silva_bench.running.baseline import Baseline, describe, read_baseline
@@ -62,6 +62,7 @@ def plan_items(folder: Path, subject: str, baseline: str | Path | None, **select
         known = read_baseline(folder / baseline) if baseline else Baseline()
         require_loadable(subjects, problems, DEFAULT_TIMEOUT)
         cases = plan(subjects, problems=problems, **selection)
+        require_runnable(cases, scheduler=None)
     except InputError as error:
         raise pytest.Collector.CollectError(f"silva_bench.verify_tests: {error}") from None
     return [Item(_name(case), case, known) for case in sorted(cases, key=lambda case: case.group)]

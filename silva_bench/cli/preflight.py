@@ -14,6 +14,9 @@ from silva_bench.running import run_cases
 from silva_bench.subjects import install_hint, is_installed, load_subject
 from silva_bench.subjects.loading import load_object, names_a_file
 
+# Loading a subject imports its framework, which a short --timeout was not meant to cover.
+IMPORT_SECONDS = 30.0
+
 
 def installed_backends() -> tuple[str, ...]:
     """The default subjects. Says which backend is absent."""
@@ -31,7 +34,7 @@ def require_loadable(subjects: Sequence[str], problems: Sequence[str], timeout: 
     """Load what the user named. Other people's code goes to a worker first, in case it crashes or hangs."""
     trials = [_trial("try_loading", spec, check="subject") for spec in subjects if spec not in BACKENDS]
     trials += [_trial("try_loading", spec, check="problem") for spec in problems if names_a_file(spec)]
-    for outcome in list(run_cases(trials, timeout=timeout)):
+    for outcome in list(run_cases(trials, timeout=max(timeout, IMPORT_SECONDS))):
         record = outcome.records[0]
         if record.verdict == Verdict.REFUSED:
             raise InputError(record.message)

@@ -73,7 +73,7 @@ def test_every_export_is_there():
         ("verify --dtype float46", "did you mean 'float64'"),
         ("verify --device cdua", "did you mean 'cuda'"),
         ("verify --subject torch --device cuda:99", "cannot use the device cuda:99"),
-        ("verify --construction adversarial --problem linear-dae", "no check matches"),
+        ("verify --construction adversarial --problem linear-ivp", "no check matches"),
         ("verify --case nothing", "no case 'nothing'"),
         ("verify --jobs 0", "--jobs"),
         ("verify --scheduler 127.0.0.1", "missing port"),
@@ -105,7 +105,8 @@ def test_bad_input_is_one_line_and_exit_2(refusal, arguments, cause):
         ("S = 3", "is a int"),
     ],
 )
-def test_a_subject_that_cannot_be_imported_is_refused(refusal, source, cause):
+def test_a_subject_that_cannot_be_imported_is_refused(refusal, monkeypatch, source, cause):
+    monkeypatch.setattr(preflight, "IMPORT_SECONDS", 0)
     Path("layer.py").write_text(source)
     timeout = "1" if "sleep" in source else "100"
     line = refusal("verify", "--subject", "layer.py:S", "--timeout", timeout)
