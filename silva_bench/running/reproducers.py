@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from silva_bench.records import Case, Record
-from silva_bench.running.explain import report
+from silva_bench.running.explain import heading, report
 from silva_bench.running.provenance import versions
 
 _SCRIPT = """\
@@ -39,9 +39,10 @@ def write_reproducers(folder: Path, cases: Sequence[Case], records: Sequence[Rec
     failed = [case for case in cases if case.id in failures]
     stamp = "\n".join(f"    {name!r}: {version!r}," for name, version in versions().items())
     for case in failed:
-        text = "\n".join(report(record) for record in failures[case.id])
+        first, *others = failures[case.id]
+        text = "\n".join([report(first), *map(heading, others)])
         script = _SCRIPT.format(
-            failures="\n".join(f"# {line}" for line in ["Reproduces:", "", *text.splitlines()]),
+            failures="\n".join(f"# {line}".rstrip() for line in ["Reproduces:", "", *text.splitlines()]),
             versions=stamp,
             fields="\n".join(f"    {name}={value!r}," for name, value in dataclasses.asdict(case).items()),
         )
