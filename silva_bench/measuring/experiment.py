@@ -97,8 +97,9 @@ class Experiment:
 
         def counted(function: Any, *args: Any, **keywords: Any) -> Any:
             def user_function(*arguments: Any) -> Any:
-                self.ops.on_each_run(lambda: counts.update(["calls"]))
-                return function(*arguments)
+                result = function(*arguments)
+                self.ops.on_each_run(lambda: counts.update(["calls"]), result)
+                return result
 
             return self._solve(user_function if callable(function) else function, *args, **keywords)
 

@@ -40,8 +40,8 @@ class Framework(Ops):
     def peak_bytes(self, call: Call) -> int:
         return host_peak_bytes(call)
 
-    def on_each_run(self, note: Callable[[], None]) -> None:
-        """Call `note` whenever the code that calls this runs, compiled or not."""
+    def on_each_run(self, note: Callable[[], None], result: Array) -> None:
+        """Call `note` whenever `result` is computed, compiled or not."""
         note()
 
     def _arrays(self, values: Arrays) -> Arrays:
@@ -134,8 +134,11 @@ class Jax(Framework):
     def value(self, function: Callable[[Arrays], Array], arrays: Arrays) -> Call:
         return _Compiled(self.jax, function, self._arrays(arrays))
 
-    def on_each_run(self, note: Callable[[], None]) -> None:
-        self.jax.debug.callback(note)
+    def on_each_run(self, note: Callable[[], None], result: Array) -> None:
+        # A callback with no operand is hoisted out of loops, and one with a mapped operand runs for each row.
+        total = self.jax.custom_batching.custom_vmap(lambda value: value.sum())
+        total.def_vmap(lambda size, batched, value: (total(value), False))
+        self.jax.debug.callback(lambda _: note(), total(self.jax.lax.stop_gradient(result)))
 
     def peak_bytes(self, call: Any) -> int:
         if self.device == "cpu" or not self.jit:

@@ -8,7 +8,8 @@ import pytest
 from silva_bench.measuring.figures import peers_table
 from silva_bench.measuring.frameworks import framework
 from silva_bench.measuring.peers import job, search
-from silva_bench.measuring.peers.ours import TOL, our_call
+from silva_bench.measuring.peers.ours import our_call
+from silva_bench.measuring.peers.settings import TOL
 from silva_bench.measuring.workloads.dae import NeuralRollout
 from silva_bench.measuring.workloads.equilibrium import Equilibrium
 from silva_bench.measuring.workloads.physics import Physics

@@ -5,15 +5,11 @@ from typing import Any
 
 from silva_bench.measuring.frameworks import Framework
 from silva_bench.measuring.meters import Call
+from silva_bench.measuring.peers.settings import MAX_ITER, TOL
 from silva_bench.measuring.workloads.base import Array, Arrays
 from silva_bench.measuring.workloads.dae import Rollout
 from silva_bench.measuring.workloads.equilibrium import Equilibrium
 from silva_bench.measuring.workloads.physics import OUTPUTS, Physics
-
-TOL = 1e-9
-# Plain iteration at a contraction of 0.99 needs about 2,000.
-MAX_ITER = 4000
-MAX_RESTARTS = MAX_ITER // 20
 
 Monitor = Callable[[Any], None] | None
 

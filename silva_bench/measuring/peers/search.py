@@ -10,7 +10,7 @@ from typing import Any
 
 from silva_bench.measuring.frameworks import Framework
 from silva_bench.measuring.meters import Call, time_once, time_steady
-from silva_bench.measuring.peers.ours import TOL
+from silva_bench.measuring.peers.settings import TOL
 from silva_bench.measuring.workloads.base import Workload
 
 ACCURACY = 1e-6
@@ -20,7 +20,7 @@ TIGHTER_TOL = 1e-11
 TRIAL_SECONDS = 0.15
 # An eager call that has run this long, or this many times as long as the best so far, is stopped.
 LONGEST_CALL = 60.0
-HOPELESS = 2.0
+HOPELESS = 1.5
 SLACK_SECONDS = 0.2
 
 
@@ -55,7 +55,7 @@ def search(library: str, cell: Workload, ops: Framework, to_beat: float = math.i
     loss, choices = getattr(module, cell.construction), module.choices(cell)
     trials: list[Trial] = []
 
-    def attempt(setting: dict[str, str], tol: float = TOL) -> Trial:
+    def attempt(setting: dict[str, Any], tol: float = TOL) -> Trial:
         best = min([to_beat, *(trial.seconds for trial in trials if trial.accurate)])
         trial = run_trial(
             Trial(library, setting | {"tol": tol}),

@@ -6,17 +6,15 @@ from typing import Any
 
 import jaxopt
 
-from silva_bench.measuring.peers.ours import MAX_ITER, MAX_RESTARTS
+from silva_bench.measuring.peers.settings import MAX_ITER, MAX_RESTARTS, RIDGE, SLOW
 from silva_bench.measuring.workloads.base import Array, Arrays, Ops
 from silva_bench.measuring.workloads.equilibrium import Equilibrium
 
-# The default ridge is absolute, and switches Anderson off once residuals are small.
-RIDGE = 1e-30
-
 
 def choices(cell: Equilibrium) -> dict[str, list[str]]:
+    histories = (5, 10, 20) if cell.contraction >= SLOW else (2, 5)
     return {
-        "solver": ["plain", "Anderson 5", "Anderson 2", "Anderson 10"],
+        "solver": ["plain", *(f"Anderson {history}" for history in histories)],
         "linear": ["BiCGStab", "plain", "GMRES"],
     }
 

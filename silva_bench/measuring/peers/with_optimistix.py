@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import lineax
 import optimistix
 
-from silva_bench.measuring.peers.ours import MAX_ITER, MAX_RESTARTS
+from silva_bench.measuring.peers.settings import MAX_ITER, MAX_RESTARTS
 from silva_bench.measuring.workloads.base import Array, Arrays, Ops
 from silva_bench.measuring.workloads.dae import Rollout
 from silva_bench.measuring.workloads.equilibrium import Equilibrium

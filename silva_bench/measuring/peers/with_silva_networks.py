@@ -6,32 +6,31 @@ from typing import Any
 import silva_networks
 import torch
 
-from silva_bench.measuring.peers.ours import MAX_ITER
+from silva_bench.measuring.peers.settings import MAX_ITER, RIDGE, SLOW
 from silva_bench.measuring.workloads.base import Array, Arrays, Ops
 from silva_bench.measuring.workloads.dae import Rollout
 from silva_bench.measuring.workloads.equilibrium import Equilibrium
 from silva_bench.measuring.workloads.physics import OUTPUTS, Physics
 from silva_reference.tableaux import tableau
 
-# The default ridge is absolute, and switches Anderson off once residuals are small.
-RIDGE = 1e-30
 # Its GMRES does not restart, and allocates for its whole budget.
 GMRES_ITERATIONS = 300
 # It builds a dense Jacobian by one backward pass for each row, which only pays on narrow states.
 DENSE_WIDTH = 16
 
 
-def choices(cell: Any) -> dict[str, list[str]]:
+def choices(cell: Any) -> dict[str, list[Any]]:
     narrow = cell.width <= DENSE_WIDTH
     if cell.construction == "equilibrium":
-        return {"solver": ["picard", "anderson", "broyden"], "linear": ["picard", "anderson", "gmres"]}
+        solvers = {"solver": ["picard", "anderson", "broyden"], "linear": ["picard", "anderson", "gmres"]}
+        return solvers | ({"history": [5, 10, 20]} if cell.contraction >= SLOW else {})
     if cell.construction == "physics":
         # Its loop over the points takes nearly all the time, so the forward solver is not searched.
         return {"derivative": ["dense"] * narrow + ["matrix_free"]}
     return {"linear": ["dense"] * narrow + ["gmres"]}
 
 
-def equilibrium(cell: Equilibrium, ops: Ops, arrays: Arrays, *, tol: float, **solvers: str) -> Array:
+def equilibrium(cell: Equilibrium, ops: Ops, arrays: Arrays, *, tol: float, **solvers: Any) -> Array:
     config = _config(tol, cell.plain_iterations(tol), **solvers)
     solution = silva_networks.solve_equilibrium(
         lambda z: cell.transition(ops, z, arrays), arrays["start"], config, params=arrays.values()
@@ -87,11 +86,12 @@ def dae(cell: Rollout, ops: Ops, arrays: Arrays, *, tol: float, linear: str) -> 
     return cell.objective(torch.stack(ys[1:]), torch.stack(zs[1:]))
 
 
-def _config(tol: float, budget: int, solver: str, linear: str) -> Any:
+def _config(tol: float, budget: int, solver: str, linear: str, history: int = 5) -> Any:
     return silva_networks.SolverConfig(
         solver=solver,
         max_iter=budget,
         tol=tol,
+        history=history,
         ridge=RIDGE,
         stop_mode="relative",
         backward_mode="implicit",

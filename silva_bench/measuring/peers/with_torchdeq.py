@@ -2,11 +2,10 @@
 
 import torchdeq
 
+from silva_bench.measuring.peers.settings import RIDGE
 from silva_bench.measuring.workloads.base import Array, Arrays, Ops
 from silva_bench.measuring.workloads.equilibrium import Equilibrium
 
-# The default ridge is absolute, and switches Anderson off once residuals are small.
-RIDGE = 1e-30
 SOLVERS = {"plain": "fixed_point_iter", "Anderson": "anderson_tiny_ridge", "Broyden": "broyden"}
 
 # The backward solver takes no options, so the ridge has to come with a solver of its own.

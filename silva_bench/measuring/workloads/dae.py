@@ -19,7 +19,7 @@ class Rollout(Workload):
 
     @property
     def stages(self) -> int:
-        return tableau(self.tableau).stages
+        return len(tableau(self.tableau).b)
 
     @property
     def times(self) -> np.ndarray:
