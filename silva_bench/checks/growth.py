@@ -14,10 +14,10 @@ def memory_growth(trial: Trial, quantity: str, small: Call, large: Call, factor:
     """Memory should grow as `factor**power`. The bound lies halfway, in the exponent, to the next power."""
     if trial.case.device != "cpu" or not importlib.util.find_spec("memray"):
         return trial.record(Verdict.UNSUPPORTED, quantity, message="memory is measured by memray, on the CPU")
-    peaks = []
-    for call in (small, large):
+    # Compiling takes memory of its own; an eager framework only sets itself up, once.
+    for call in (small, large) if trial.case.backend == "jax" else (small,):
         call()
-        peaks.append(host_peak_bytes(call))
+    peaks = [host_peak_bytes(small), host_peak_bytes(large)]
     return trial.at_most(
         f"memory at {quantity}",
         peaks[1] / peaks[0],

@@ -12,8 +12,8 @@ def _words(mode: str, keywords: Keywords) -> str:
 
 
 def solver_is(*names: str) -> Predicate:
-    """The forward solver is the keyword `solver`, or else the mode's name."""
-    return lambda mode, keywords: any(name in str(keywords.get("solver", mode)).lower() for name in names)
+    """The forward solver is named by the mode or by its keyword `solver`."""
+    return lambda mode, keywords: any(name in f"{mode} {keywords.get('solver')}".lower() for name in names)
 
 
 def policy_is(*policies: str) -> Predicate:

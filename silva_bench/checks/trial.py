@@ -193,8 +193,8 @@ def _compiled(
 
 
 def has_twin(subject: Subject) -> bool:
-    """Only strict JAX subjects are compared with our torch backend; others need not import torch."""
-    return subject.strict and subject.backend == "jax" and is_installed("torch")
+    """Only strict subjects are compared with our torch backend, so that others need not import torch."""
+    return subject.strict and subject.name != "torch" and is_installed("torch")
 
 
 def worst(records: Iterable[Record], quantity: str = "") -> Record:

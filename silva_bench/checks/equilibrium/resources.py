@@ -13,7 +13,7 @@ from silva_bench.records import Record
 from silva_problems.fixed_points import ring, ring_map, saturating
 
 # Memory does not depend on accuracy, and a loose solve is quick.
-LOOSE = 1e-4
+LOOSE = 1e-3
 REPEATS = 4
 
 
@@ -53,12 +53,18 @@ def repeated_calls(trial: Trial) -> Iterator[Record]:
         gc.collect()
         return trial.arrays.live_arrays()
 
-    call()
-    call()
-    before = live_arrays()
-    with trial.arrays.compilations() as compilations:
-        for _ in range(REPEATS):
-            call()
-    yield trial.at_most("arrays left behind", live_arrays() - before, REPEATS - 1, "each call leaks arrays")
+    # Setting the older objects aside makes each count far quicker.
+    gc.freeze()
+    try:
+        call()
+        call()
+        before = live_arrays()
+        with trial.arrays.compilations() as compilations:
+            for _ in range(REPEATS):
+                call()
+        left = live_arrays() - before
+    finally:
+        gc.unfreeze()
+    yield trial.at_most("arrays left behind", left, REPEATS - 1, "each call leaks arrays")
     if trial.case.backend == "jax":
         yield trial.at_most("compilations", len(compilations), REPEATS - 1, "each call compiles again")

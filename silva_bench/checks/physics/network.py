@@ -173,7 +173,9 @@ def wide(trial: Trial) -> Iterator[Record]:
     """Values and gradient on both sides of the width at which `auto` leaves the dense derivative."""
     from silva_bench.constructions.physics import DENSE_DERIVATIVE_THRESHOLD as threshold
 
-    for width in (threshold, threshold + 1, *([1, 130] if trial.thorough else [])):
+    # Every other check runs below the threshold, so a compiling subject needs only the far side.
+    near = {threshold, threshold + 1} if trial.thorough or not trial.subject.compiles else set()
+    for width in sorted({*near, max(70, threshold + 1)}):
         network = Network(trial, width, points=3)
         yield worst(network.judge_values(network.differentiate()), f"values at width {width}")
         yield worst(network.judge_gradients(["total"]), f"gradient at width {width}")

@@ -4,10 +4,8 @@ from contextlib import contextmanager
 import jax
 import numpy as np
 
+from silva_bench.running.xla import quick_compilation
 from silva_bench.subjects.arrays import Array, Arrays, Tree
-
-# A check runs each small program a few times, so compiling it costs far more than running it.
-QUICK_COMPILATION = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 class FrameworkArrays(Arrays):
@@ -31,7 +29,7 @@ class FrameworkArrays(Arrays):
             jax.config.update("jax_enable_x64", before)
 
     def compile(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
-        return jax.jit(function, compiler_options=QUICK_COMPILATION)
+        return jax.jit(function, compiler_options=quick_compilation())
 
     def pullback(
         self,

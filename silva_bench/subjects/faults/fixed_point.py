@@ -138,7 +138,7 @@ class AbsoluteRidge(Plain):
     """Adds a fixed ridge to Anderson's normal equations, which turns acceleration off for small residuals."""
 
     def weights(self, changes: Tensor, residual: Tensor) -> Tensor:
-        ridge = 1e-7 * torch.eye(changes.shape[-1], dtype=changes.dtype).expand(len(changes), -1, -1)
+        ridge = 1e-4 * torch.eye(changes.shape[-1], dtype=changes.dtype).expand(len(changes), -1, -1)
         return super().weights(torch.cat([changes, ridge], 1), torch.cat([residual, 0 * ridge[..., :1]], 1))
 
 
@@ -329,7 +329,8 @@ class FrozenJacobian(Plain):
         with torch.enable_grad():
             output = f(tuple(each.detach() for each in params), at := z.detach().requires_grad_())
         with torch.no_grad():
-            return self.adjoint(output, at, cotangent, settings)
+            correction = self.adjoint(output, at, cotangent, settings) - cotangent
+        return cotangent + correction
 
 
 @fault("tangent-of-one-step")

@@ -79,17 +79,22 @@ class HalfPrecisionJacobian(Picard):
         return jnp.linalg.solve(matrix, y.ravel()).reshape(y.shape)
 
 
-def _recompiling(f: Function, params: Any, z0: Array, *, tol: float, max_iter: int) -> tuple[Array, Array]:
-    return jax.jit(lambda params, z0: Picard().fixed_point(f, params, z0, tol=tol, max_iter=max_iter))(
-        params, z0
-    )
+@partial(jax.jit, static_argnames=("f", "tol", "max_iter"))
+def _compiled_picard(f: Function, params: Any, z0: Array, tol: float, max_iter: int) -> tuple[Array, Array]:
+    return picard(partial(f, params), z0, tol, max_iter)
+
+
+def _recompiling(f: Function, params: Any, z0: Array, *, tol: float, max_iter: int, backward: str) -> Any:
+    z, converged = _compiled_picard(f, *jax.lax.stop_gradient((params, z0)), tol, max_iter)
+    return jax.jit(lambda params, z: f(params, z))(params, z), converged
 
 
 plant(
     "compiles-every-call",
-    "Wraps a new closure in `jax.jit` on each call.",
+    "Wraps a new closure in `jax.jit` for the last step of each call.",
     backend="jax",
     fixed_point=_recompiling,
+    modes={"fixed_point": {"jfb": {"backward": "jfb"}}},
     relative=True,
     jit=False,
 )

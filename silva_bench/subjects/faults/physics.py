@@ -172,6 +172,14 @@ class FirstPoint(Physics):
         return times[:1]
 
 
+@fault("readout-taken-as-linear", strict=True)
+class ReadoutAsLinear(Physics):
+    """Gets the output's rate by applying the readout to dz/dt, as if it were linear with no bias."""
+
+    def read_rate(self, read: Function, z: Tensor, rate: Tensor) -> Tensor:
+        return read(rate)
+
+
 @fault("mean-over-components")
 class MeanOverComponents(Physics):
     """Averages the residual over components too."""
