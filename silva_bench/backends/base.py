@@ -1,0 +1,98 @@
+"""What the shared numerics need from a framework."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+Array: TypeAlias = Any
+Map: TypeAlias = Callable[[Array], Array]
+AdjointSolve: TypeAlias = Callable[[Map, Array, bool], Array]
+"""`solve(product, rhs, transposed)`, where `product` applies the Jacobian or, if `transposed`, its transpose."""
+
+T = TypeVar("T")
+
+
+class Backend(Protocol):
+    """Solvers hold states as `(rows, n)` arrays of `xp`, and one number per row in arrays of `control`.
+
+    Under JAX both are `jax.numpy`. Under torch `control` is NumPy: the loop has to read those numbers on
+    the host anyway, and there they cost a fraction of a tensor operation.
+    """
+
+    @property
+    def xp(self) -> Any: ...
+
+    @property
+    def control(self) -> Any: ...
+
+    def is_array(self, value: object) -> bool: ...
+
+    def constant(self, values: Any, like: Array) -> Array:
+        """`values` with the dtype and device of `like`; an array keeps its derivatives."""
+
+    def zeros(self, shape: tuple[int, ...], like: Array) -> Array: ...
+
+    def to_control(self, array: Array) -> Array: ...
+
+    def from_control(self, values: Array, like: Array) -> Array:
+        """Control values on the device of `like`, in their own dtype."""
+
+    def select(self, mask: Array, chosen: Array, otherwise: Array) -> Array:
+        """Choose along the first axis by a control mask."""
+
+    def while_loop(self, condition: Callable[[T], Array], body: Callable[[T], T], state: T) -> T: ...
+
+    def repeat(self, count: Array, body: Callable[[T], T], state: T) -> T:
+        """Differentiable if `count` is a Python integer."""
+
+    def cond(self, predicate: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T: ...
+
+    def scan(self, body: Callable[[T, Any], tuple[T, Any]], carry: T, inputs: Any) -> tuple[T, Any]:
+        """`inputs` and each output are flat tuples of arrays."""
+
+    def store(self, buffer: Array, slot: Array, value: Array) -> Array:
+        """`buffer` with `value` at `slot` of its first axis; the old buffer must not be used again."""
+
+    def project(self, basis: Array, vector: Array, used: Array) -> Array:
+        """Inner products `(slots, rows)` with the first `used` slots of a `(slots, rows, n)` basis."""
+
+    def combine(self, basis: Array, weights: Array) -> Array:
+        """The sum of a basis's slots under weights from `project`."""
+
+    def mix(self, weights: Array, stages: Array) -> Array:
+        """`weights @ stages` for a small matrix and `(batch, stages, n)` values."""
+
+    def lu_factor(self, matrices: Array) -> tuple[Array, Array]: ...
+
+    def lu_solve(self, factors: tuple[Array, Array], rhs: Array) -> Array:
+        """Singular factors give non-finite values, not an error."""
+
+    def segment_sum(self, values: Array, segments: Array, count: int) -> Array: ...
+
+    def softplus(self, array: Array) -> Array: ...
+
+    def stop_gradient(self, array: Array) -> Array: ...
+
+    def vmap(self, function: Callable[..., Any]) -> Callable[..., Any]: ...
+
+    def linearize(
+        self, function: Callable[..., Array], *primals: Array
+    ) -> tuple[Array, Callable[..., Array]]:
+        """The value and a reusable, differentiable Jacobian-vector product."""
+
+    def vjp(self, function: Map, primal: Array) -> tuple[Array, Map]:
+        """The value and a reusable, differentiable vector-Jacobian product."""
+
+    def detached(self, compute: Callable[[], T]) -> T:
+        """Run `compute` out of sight of differentiation."""
+
+    def implicit(self, function: Map, solution: Array, solve: AdjointSolve, *, fixed_point: bool) -> Array:
+        """Give a fixed point or a root of `function` its derivatives, at every order.
+
+        With J the Jacobian of `function`, `solve` inverts I - J for a fixed point and -J for a root.
+        """
+
+    def guard(self, value: Array, failed: Array, fail: Callable[..., None], *evidence: Array) -> Array:
+        """Return `value`, or if `failed` call `fail`, which raises, with `evidence` as NumPy arrays."""
+
+    def notify(self, listener: Callable[..., None], *evidence: Array) -> None:
+        """Call `listener` with `evidence` as NumPy arrays."""

@@ -1,0 +1,140 @@
+"""The JAX backend."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from silva_bench.backends.base import AdjointSolve, Array, Map
+
+T = TypeVar("T")
+
+xp = jnp
+control = jnp
+while_loop = lax.while_loop
+cond = lax.cond
+scan = lax.scan
+softplus = jax.nn.softplus
+stop_gradient = lax.stop_gradient
+vmap = jax.vmap
+linearize = jax.linearize
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, jax.Array)
+
+
+def constant(values: Any, like: Array) -> Array:
+    return jnp.asarray(values, dtype=like.dtype)
+
+
+def zeros(shape: tuple[int, ...], like: Array) -> Array:
+    return jnp.zeros(shape, like.dtype)
+
+
+def to_control(array: Array) -> Array:
+    return array
+
+
+def from_control(values: Array, like: Array) -> Array:
+    return values
+
+
+def select(mask: Array, chosen: Array, otherwise: Array) -> Array:
+    return lax.select(lax.broadcast_in_dim(mask, chosen.shape, (0,)), chosen, otherwise)
+
+
+def repeat(count: Array, body: Callable[[T], T], state: T) -> T:
+    return lax.fori_loop(0, count, lambda _, value: body(value), state)
+
+
+def store(buffer: Array, slot: Array, value: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(buffer, value, slot, 0, allow_negative_indices=False)
+
+
+def project(basis: Array, vector: Array, used: Array) -> Array:
+    live = jnp.arange(len(basis))[:, None] < used
+    return jnp.where(live, (basis * vector).sum(-1), 0)
+
+
+def combine(basis: Array, weights: Array) -> Array:
+    return (basis * weights[..., None]).sum(0)
+
+
+def lu_factor(matrices: Array) -> tuple[Array, Array]:
+    lu, _, permutation = lax.linalg.lu(matrices)
+    return lu, permutation
+
+
+def lu_solve(factors: tuple[Array, Array], rhs: Array) -> Array:
+    lu, permutation = factors
+    column = jnp.take_along_axis(rhs, permutation, axis=-1, mode="promise_in_bounds")[..., None]
+    column = lax.linalg.triangular_solve(lu, column, left_side=True, lower=True, unit_diagonal=True)
+    return lax.linalg.triangular_solve(lu, column, left_side=True)[..., 0]
+
+
+def segment_sum(values: Array, segments: Array, count: int) -> Array:
+    return jax.ops.segment_sum(values, segments, count)
+
+
+def vjp(function: Map, primal: Array) -> tuple[Array, Map]:
+    value, pullback = jax.vjp(function, primal)
+    return value, lambda cotangent: pullback(cotangent)[0]
+
+
+def detached(compute: Callable[[], T]) -> T:
+    # Stopping the captured inputs, not the outputs, keeps JAX from differentiating the loops at all.
+    traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
+    outputs = jax.core.eval_jaxpr(traced.jaxpr, [lax.stop_gradient(value) for value in traced.consts])
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+
+def implicit(function: Map, solution: Array, solve: AdjointSolve, *, fixed_point: bool) -> Array:
+    def tangent_solve(product: Map, rhs: Array) -> Array:
+        def solve_transposed(_: Map, cotangent: Array) -> Array:
+            transposed = jax.linear_transpose(product, cotangent)
+            return solve(lambda vector: transposed(vector)[0], cotangent, True)
+
+        return -lax.custom_linear_solve(
+            lambda vector: vector - product(vector) if fixed_point else -product(vector),
+            rhs,
+            solve=lambda _, tangent: solve(product, tangent, False),
+            transpose_solve=solve_transposed,
+        )
+
+    return lax.custom_root(function, solution, lambda _, found: found, tangent_solve)
+
+
+def guard(value: Array, failed: Array, fail: Callable[..., None], *evidence: Array) -> Array:
+    def on_host(failed: Array, *evidence: Array) -> np.bool_:
+        # Under vmap both branches of a cond run, so the flag is read again here.
+        if np.any(failed):
+            fail(*map(np.asarray, evidence))
+        return np.True_
+
+    if not any(isinstance(array, jax.core.Tracer) for array in (failed, *evidence)):
+        on_host(failed, *evidence)
+        return value
+    flag = jax.ShapeDtypeStruct((), bool)
+    evidence = lax.stop_gradient(evidence)
+    passed = lax.cond(
+        failed,
+        lambda: jax.pure_callback(on_host, flag, failed, *evidence, vmap_method="sequential"),
+        lambda: jnp.asarray(True),
+    )
+    # The value has to depend on the callback, or the compiler drops it.
+    return value * jnp.where(passed, 1, jnp.nan).astype(value.dtype)
+
+
+def notify(listener: Callable[..., None], *evidence: Array) -> None:
+    jax.debug.callback(lambda *arrays: listener(*map(np.asarray, arrays)), *evidence)
+
+
+def mix(weights: Array, stages: Array) -> Array:
+    if weights.shape[1] > 8:
+        return weights @ stages
+    # Written out, a short sum fuses with its neighbours; a matrix product is a call of its own.
+    return sum(weights[:, stage, None] * stages[:, None, stage] for stage in range(weights.shape[1]))

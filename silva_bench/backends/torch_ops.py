@@ -1,0 +1,111 @@
+"""The torch backend."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import array_api_compat.torch
+import numpy as np
+import torch
+
+from silva_bench.backends.base import Array
+from silva_bench.backends.torch_implicit import detached, implicit
+from silva_bench.backends.torch_products import linearize, vjp
+
+__all__ = ["detached", "implicit", "linearize", "vjp"]
+
+T = TypeVar("T")
+
+xp = array_api_compat.torch
+control = np
+is_array = torch.is_tensor
+stop_gradient = torch.detach
+vmap = torch.vmap
+mix = torch.matmul
+
+
+def constant(values: Any, like: Array) -> Array:
+    return torch.as_tensor(values, dtype=like.dtype, device=like.device)
+
+
+def zeros(shape: tuple[int, ...], like: Array) -> Array:
+    return like.new_zeros(shape)
+
+
+def to_control(array: Array) -> Array:
+    return array.numpy(force=True)
+
+
+def from_control(values: Array, like: Array) -> Array:
+    return torch.as_tensor(values, device=like.device)
+
+
+def select(mask: Array, chosen: Array, otherwise: Array) -> Array:
+    count = np.count_nonzero(mask)
+    if count in (0, len(mask)):
+        return chosen if count else otherwise
+    return torch.where(from_control(mask, chosen).view(-1, *[1] * (chosen.ndim - 1)), chosen, otherwise)
+
+
+def while_loop(condition: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
+    while condition(state):
+        state = body(state)
+    return state
+
+
+def repeat(count: Array, body: Callable[[T], T], state: T) -> T:
+    for _ in range(count):
+        state = body(state)
+    return state
+
+
+def cond(predicate: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    return if_true() if predicate else if_false()
+
+
+def scan(body: Callable[[T, Any], tuple[T, Any]], carry: T, inputs: Any) -> tuple[T, Any]:
+    outputs = []
+    for entry in zip(*inputs, strict=True):
+        carry, output = body(carry, entry)
+        outputs.append(output)
+    return carry, tuple(torch.stack(column) for column in zip(*outputs, strict=True))
+
+
+def store(buffer: Array, slot: Array, value: Array) -> Array:
+    buffer[int(slot)] = value
+    return buffer
+
+
+def project(basis: Array, vector: Array, used: Array) -> Array:
+    return torch.linalg.vecdot(basis[: int(used)], vector)
+
+
+def combine(basis: Array, weights: Array) -> Array:
+    return (basis[: len(weights)] * weights[..., None]).sum(0)
+
+
+def lu_factor(matrices: Array) -> tuple[Array, Array]:
+    lu, pivots, _ = torch.linalg.lu_factor_ex(matrices)
+    return lu, pivots
+
+
+def lu_solve(factors: tuple[Array, Array], rhs: Array) -> Array:
+    return torch.linalg.lu_solve(*factors, rhs[..., None])[..., 0]
+
+
+def segment_sum(values: Array, segments: Array, count: int) -> Array:
+    return values.new_zeros((count, *values.shape[1:])).index_add(0, segments, values)
+
+
+def softplus(array: Array) -> Array:
+    # torch's own softplus turns linear at 20, which costs float64 seven digits.
+    return -torch.nn.functional.logsigmoid(-array)
+
+
+def guard(value: Array, failed: Array, fail: Callable[..., None], *evidence: Array) -> Array:
+    if failed:
+        notify(fail, *evidence)
+    return value
+
+
+def notify(listener: Callable[..., None], *evidence: Array) -> None:
+    listener(*(to_control(array) if torch.is_tensor(array) else array for array in evidence))

@@ -1,0 +1,1 @@
+"""The implicit layers and objectives, written once over a backend."""

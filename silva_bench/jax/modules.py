@@ -1,0 +1,249 @@
+"""The constructions that hold parameters or settings, as `equinox.Module`s."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from silva_bench.backends import Array, Backend, Map, jax_ops
+from silva_bench.constructions import adversarial, factor, layers, physics
+from silva_bench.constructions.config import SolverConfig
+from silva_bench.constructions.dae import Integrator
+from silva_bench.constructions.graph import graph_config
+from silva_bench.constructions.tableaux import make_tableau
+from silva_bench.constructions.validation import build_settings, require_layer_size, require_like
+from silva_bench.jax.functions import require_key
+
+
+class Module(eqx.Module):
+    backend: ClassVar[Backend] = jax_ops
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)  # type: ignore[attr-defined]
+
+
+def _keys(key: Array, count: int) -> list[Array]:
+    return [None] * count if key is None else list(jax.random.split(key, count))
+
+
+class Linear(eqx.nn.Linear):
+    """Acts on the last axis of a batch."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = True, *, key: Array) -> None:
+        require_layer_size(inputs, outputs)
+        super().__init__(inputs, outputs, bias, key=require_key(key, "the weights"))
+
+    def __call__(self, x: Array, *, key: Array = None) -> Array:
+        require_like(jax_ops, "a layer's input", x, x, (*x.shape[:-1], self.weight.shape[1]))
+        product = x @ self.weight.astype(x.dtype).T
+        return product if self.bias is None else product + self.bias.astype(x.dtype)
+
+
+def _on_batches(readout: Any) -> Any:
+    """Equinox's own layers take one vector at a time."""
+    return jax.vmap(readout) if type(readout) in (eqx.nn.Linear, eqx.nn.MLP, eqx.nn.Sequential) else readout
+
+
+class DefaultTransition(eqx.Module):
+    source: Linear
+    inner: Linear
+    outer: Linear
+    state_scale: float = eqx.field(static=True)
+
+    def __init__(self, settings: physics.PhysicsSettings, key: Array) -> None:
+        sizes = zip(settings.layer_sizes, _keys(key, 3), strict=True)
+        self.source, self.inner, self.outer = (Linear(*size, key=key) for size, key in sizes)
+        self.state_scale = settings.state_scale
+
+    def __call__(self, state: Array, times: Array) -> Array:
+        return physics.default_transition(jax_ops, self, state, times)
+
+
+class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
+    """A trajectory `readout(z(t))` with `z = transition(z, t)`. `options` are the fields of `PhysicsSettings`."""
+
+    transition: Any
+    readout: Any
+    settings: physics.PhysicsSettings = eqx.field(static=True)
+
+    def __init__(
+        self,
+        state_dim: int,
+        output_dim: int,
+        *,
+        transition: Any = None,
+        readout: Any = None,
+        key: Array = None,
+        **options: Any,
+    ) -> None:
+        self.settings = build_settings(physics.PhysicsSettings, state_dim, output_dim, **options)
+        first, second = _keys(key, 2)
+        self.transition = DefaultTransition(self.settings, first) if transition is None else transition
+        self.readout = Linear(state_dim, output_dim, key=second) if readout is None else readout
+
+    def _physics(self) -> physics.Physics:
+        return physics.Physics(jax_ops, self.transition, _on_batches(self.readout), self.settings)
+
+    def physics_loss(
+        self,
+        times: Array,
+        dynamics: Callable[[Array, Array], Array],
+        *,
+        initial_time: Any,
+        initial_state: Any,
+        physics_weight: float = 1.0,
+        jacobian_weight: float = 0.0,
+        jacobian_samples: int = 1,
+        probes: Array = None,
+        key: Array = None,
+    ) -> physics.PhysicsLoss:
+        """The initial, residual and Jacobian terms. Given `probes` replace the random Hutchinson vectors."""
+        shape = physics.probe_shape(jax_ops, self.settings, times, jacobian_weight, jacobian_samples)
+        if probes is None and shape is not None:
+            probes = jax.random.rademacher(require_key(key, "the Hutchinson probes"), shape, times.dtype)
+        weights = physics_weight, jacobian_weight
+        return self._physics().loss(times, dynamics, initial_time, initial_state, weights, probes)
+
+
+class SILVAImplicitDAEStep(layers.DAELayer, Module):
+    """An implicit Runge-Kutta step. `options` are the fields of `Integrator`."""
+
+    integrator: Integrator = eqx.field(static=True)
+
+    def __init__(
+        self, tableau: str | None = None, *, a: Any = None, b: Any = None, c: Any = None, **options: Any
+    ) -> None:
+        self.integrator = build_settings(Integrator, make_tableau(tableau, a, b, c), **options)
+
+
+class DEQFactor(factor.Factor, Module):
+    """The relation `z = cell(z, x)`, solvable for either side."""
+
+    cell: Any
+    initial_guess: Any
+    input_dim: int = eqx.field(static=True)
+    state_dim: int = eqx.field(static=True)
+    config: SolverConfig = eqx.field(static=True)
+
+    def __init__(
+        self,
+        cell: Any,
+        input_dim: int,
+        state_dim: int,
+        config: SolverConfig | None = None,
+        initial_guess: Map | None = None,
+    ) -> None:
+        self.config = factor.checked_config(input_dim, state_dim, config)
+        self.cell, self.initial_guess, self.input_dim, self.state_dim = (
+            cell,
+            initial_guess,
+            input_dim,
+            state_dim,
+        )
+
+
+class SILVAResidualDiscriminator(eqx.Module):
+    """One logit for each residual vector."""
+
+    layers: list[Linear]
+
+    def __init__(self, residual_dim: int, *, hidden_dim: int = 32, depth: int = 2, key: Array = None) -> None:
+        sizes = adversarial.layer_sizes(residual_dim, hidden_dim, depth)
+        self.layers = [
+            Linear(*size, key=key) for size, key in zip(sizes, _keys(key, len(sizes)), strict=True)
+        ]
+
+    def __call__(self, residual: Array) -> Array:
+        return adversarial.discriminate(jax_ops, self.layers, residual)
+
+
+class SILVAGraphConvectionDiffusion(layers.GraphTransitionLayer, Module):
+    """Source, reaction, diffusion and advection on a graph."""
+
+    source: Linear
+    reaction: Linear
+    diffusion: Linear
+    advection: Linear
+    reaction_scale: float = eqx.field(static=True)
+    diffusion_scale: float = eqx.field(static=True)
+    advection_scale: float = eqx.field(static=True)
+    activation: Map = eqx.field(static=True)
+
+    def __init__(
+        self,
+        in_dim: int,
+        state_dim: int,
+        *,
+        reaction_scale: float = 0.05,
+        diffusion_scale: float = 0.1,
+        advection_scale: float = 0.1,
+        activation: Map = jnp.tanh,
+        key: Array = None,
+    ) -> None:
+        first, *others = _keys(key, 4)
+        self.source = Linear(in_dim, state_dim, key=first)
+        self.reaction, self.diffusion, self.advection = (
+            Linear(state_dim, state_dim, False, key=key) for key in others
+        )
+        self.reaction_scale, self.diffusion_scale, self.advection_scale = (
+            reaction_scale,
+            diffusion_scale,
+            advection_scale,
+        )
+        self.activation = activation
+
+
+class SILVAPhysicsGuidedGraphDEQ(layers.GraphLayer, Module):
+    """A readout of each node's equilibrium state."""
+
+    transition: Any
+    readout: Any
+    in_dim: int = eqx.field(static=True)
+    state_dim: int = eqx.field(static=True)
+    config: SolverConfig = eqx.field(static=True)
+
+    def __init__(
+        self,
+        in_dim: int,
+        state_dim: int,
+        out_dim: int,
+        *,
+        transition: Any = None,
+        readout: Map | None = None,
+        config: SolverConfig | None = None,
+        key: Array = None,
+    ) -> None:
+        first, second = _keys(key, 2)
+        self.transition = (
+            SILVAGraphConvectionDiffusion(in_dim, state_dim, key=first) if transition is None else transition
+        )
+        self.readout = Linear(state_dim, out_dim, key=second) if readout is None else readout
+        self.in_dim, self.state_dim, self.config = in_dim, state_dim, graph_config(config)
+
+    def _read(self, state: Array) -> Array:
+        return _on_batches(self.readout)(state)
+
+
+class SILVABurgMirrorTransition(layers.BurgLayer, Module):
+    """The mirror step x / (1 + step_size x (A^T (1 - y / A x) + r(x))); A defaults to the identity."""
+
+    forward_operator: Any = None
+    adjoint_operator: Map | None = None
+    regularizer_gradient: Map | None = None
+    step_size: float = eqx.field(static=True, default=0.1)
+
+    def __check_init__(self) -> None:
+        self._burg()
+
+
+class SILVAPoissonMirrorEquilibrium(layers.MirrorLayer, Module):
+    """The non-negative equilibrium of a mirror transition, for an observation."""
+
+    transition: Any
+    config: SolverConfig = eqx.field(static=True)
+
+    def __init__(self, *, transition: Any = None, config: SolverConfig | None = None) -> None:
+        self.transition = SILVABurgMirrorTransition() if transition is None else transition
+        self.config = config or SolverConfig()

@@ -1,0 +1,1 @@
+"""Iterative solvers on `(rows, n)` arrays, written once for both frameworks."""

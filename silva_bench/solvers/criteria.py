@@ -1,0 +1,170 @@
+"""When a residual counts as zero. Every rule is relative, so it holds at any scale."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from silva_bench.backends import Array, Backend, Map
+
+ROUNDING_FLOOR = 8
+"""In units of eps: no tolerance is tighter."""
+STALLED_FLOOR = 64
+"""In units of eps: what is accepted once the residual has stopped falling."""
+
+
+class Gauge(NamedTuple):
+    """The size of a residual, as control values per row."""
+
+    norm: Array
+    excess: Array
+    """The residual in multiples of what the tolerance allows."""
+    rounding: Array
+    """The residual that rounding alone leaves at this point."""
+    at_floor: Array
+    """Whether the residual would be accepted if it could not be lowered."""
+
+
+class System(Protocol):
+    """Equations `residual(x) = 0`, signed so that the Newton step is `x - inv(d residual / dx) @ residual`."""
+
+    @property
+    def be(self) -> Backend: ...
+
+    @property
+    def residual(self) -> Map: ...
+
+    @property
+    def evaluate(self) -> Callable[[Array], tuple[Array, Gauge]]: ...
+
+
+def epsilon(be: Backend, like: Array) -> float:
+    return float(be.xp.finfo(like.dtype).eps)
+
+
+def tolerance(be: Backend, tol: float | None, like: Array) -> float:
+    """The requested tolerance, or the dtype's default."""
+    return tol if tol is not None else 1e-10 if epsilon(be, like) < 1e-10 else 1e-6
+
+
+def scatter(be: Backend, like: Array) -> Array:
+    """Fixed, irregular factors of either sign and size near 1, one per column: a probe that needs no seed."""
+    generator = np.random.default_rng(0)
+    width = like.shape[-1]
+    return be.constant(generator.choice([-1, 1], width) * generator.uniform(0.5, 1.5, width), like)
+
+
+def ratio(be: Backend, residual: Array, allowed: Array) -> Array:
+    """`residual / allowed` for control values, with 0 / 0 = 0."""
+    return be.control.where(residual == 0, 0, residual / allowed)
+
+
+class Ruler:
+    """Row norms in a unit taken from the start, so that squares neither overflow nor vanish."""
+
+    def __init__(self, be: Backend, sample: Array) -> None:
+        self.be = be
+        largest = be.to_control(be.xp.max(abs(sample), axis=1))
+        self.unit = be.control.where(largest > be.xp.finfo(sample.dtype).smallest_normal, largest, 1)
+        self.inverse_unit = be.from_control(1 / self.unit[:, None], sample)
+
+    def __call__(self, rows: Array) -> Array:
+        return self.be.to_control(self.be.xp.linalg.vector_norm(rows * self.inverse_unit, axis=1)) * self.unit
+
+
+class FixedPoint:
+    """`x = f(x)`, to `tol |x|`; or, given `rhs`, the linear `x = f(x) = rhs + J x`, to `tol |rhs|`."""
+
+    def __init__(
+        self, be: Backend, f: Map, start: Array, first_residual: Array, tol: float, linear: bool
+    ) -> None:
+        self.be, self.f, self.eps = be, f, epsilon(be, start)
+        self.norm = Ruler(be, abs(start) + abs(first_residual))
+        self.start_norm = self.norm(start)
+        self.relative = max(0 if linear else tol, ROUNDING_FLOOR * self.eps)
+        # A state below the rounding of its start is zero; without this a root at zero is never reached.
+        self.absolute = tol * (self.norm(first_residual) if linear else self.eps * self.start_norm)
+
+    def residual(self, x: Array) -> Array:
+        return self.f(x) - x
+
+    def evaluate(self, x: Array) -> tuple[Array, Gauge]:
+        residual = self.residual(x)
+        return residual, self.gauge(self.norm(residual), self.norm(x))
+
+    def gauge(self, norm: Array, size: Array) -> Gauge:
+        control = self.be.control
+        excess = ratio(self.be, norm, control.maximum(self.relative * size, self.absolute))
+        # A row that passes near zero is the difference of terms as large as its neighbours.
+        neighbours = control.where(control.isfinite(size), size, 0).max()
+        floor = control.minimum(STALLED_FLOOR * self.eps * neighbours, self.eps**0.5 * size)
+        return Gauge(norm, excess, self.eps * size, norm <= floor)
+
+
+class Linear:
+    """`product(x) = rhs` for an operator of any norm, to `tol |rhs|`."""
+
+    def __init__(self, be: Backend, product: Map, rhs: Array, tol: float | Array) -> None:
+        self.be, self.product, self.rhs, self.eps = be, product, rhs, epsilon(be, rhs)
+        self.norm = Ruler(be, rhs)
+        self.rhs_norm = self.norm(rhs)
+        self.allowed = be.control.maximum(tol, ROUNDING_FLOOR * self.eps) * self.rhs_norm
+
+    def residual(self, x: Array) -> Array:
+        return self.rhs - self.product(x)
+
+    def evaluate(self, x: Array) -> tuple[Array, Gauge]:
+        residual = self.residual(x)
+        norm = self.norm(residual)
+        unmet = (norm > self.allowed).any()
+        terms = self.be.cond(
+            unmet, lambda: self.norm(self.product(x * scatter(self.be, x))), lambda: 0 * norm
+        )
+        return residual, self.gauge(norm, self.eps * (terms + self.rhs_norm))
+
+    def gauge(self, norm: Array, rounding: Array) -> Gauge:
+        return Gauge(norm, ratio(self.be, norm, self.allowed), rounding, norm <= STALLED_FLOOR * rounding)
+
+
+@dataclass(frozen=True)
+class Root:
+    """`residual(x) = 0` for equations in unknown units, each held to the size of its own terms.
+
+    That size is measured by nudging `x`.
+    """
+
+    be: Backend
+    residual: Map
+    tol: float
+    plain: int = 0
+    """This many leading equations have the form `x - g(x)` and are held to `x`: stricter when they are stiff."""
+    fixed_terms: Map | None = None
+    """The size of the terms that do not move with `x`."""
+    earlier_size: Array = None
+    """The largest unknown of earlier steps. Constants inside an equation keep their rounding as `x` decays."""
+
+    def evaluate(self, x: Array) -> tuple[Array, Gauge]:
+        be, xp, eps = self.be, self.be.xp, epsilon(self.be, x)
+        nudge, magnitude, factors = eps**0.5, abs(x), scatter(be, x)
+        largest = xp.max(magnitude, axis=1, keepdims=True)
+        size = magnitude + nudge * largest
+        # Never across zero, where a square root or logarithm ends.
+        change = xp.where(2 * nudge * size < magnitude, factors, xp.copysign(factors, x))
+        residual = self.residual(x)
+        terms = abs(self.residual(x + nudge * size * change) - residual) / nudge
+        terms = xp.where(xp.isfinite(terms), terms, 0)
+        if self.fixed_terms is not None:
+            terms = terms + self.fixed_terms(x)
+
+        plain = be.constant(np.arange(x.shape[1]) < self.plain, x)
+        allowed = self.tol * (plain * size + (1 - plain) * terms) + ROUNDING_FLOOR * eps * terms
+        error = abs(residual)
+        excess = xp.max(xp.where(error == 0, 0, error / allowed), axis=1)
+        # One nudge can cancel within an equation, so the floor goes by the largest equation of each kind.
+        floor = sum(kind * xp.max(kind * terms, axis=1, keepdims=True) for kind in (plain, 1 - plain))
+        if self.earlier_size is not None:
+            floor = floor * xp.where(self.earlier_size > largest, self.earlier_size / largest, 1)
+        at_floor = xp.all(error <= allowed + STALLED_FLOOR * eps * floor, axis=1)
+        norm = be.to_control(xp.max(error, axis=1))
+        return residual, Gauge(norm, be.to_control(excess), 0 * norm, be.to_control(at_floor))

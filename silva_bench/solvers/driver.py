@@ -1,0 +1,116 @@
+"""The one loop behind every solver: step, evaluate the true residual, judge each row."""
+
+from typing import Any, NamedTuple
+
+from silva_bench.backends import Array, Backend
+from silva_bench.solvers.criteria import Gauge, System
+from silva_bench.solvers.status import Outcome, Status
+
+REQUIRED_FALL = 0.01
+"""A residual must fall to this share of its peak. Otherwise x = x + 1 passes once x is large enough."""
+
+
+class State(NamedTuple):
+    x: Array
+    residual: Array
+    norm: Array
+    excess: Array
+    best_norm: Array
+    best_excess: Array
+    peak: Array
+    idle: Array
+    """Iterations since the last improvement."""
+    iterations: Array
+    status: Array
+    spent: Array
+    """Iterations of the whole batch."""
+
+    @property
+    def active(self) -> Array:
+        return self.status == Status.MAX_ITER
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(self.status, self.norm, self.iterations)
+
+
+class Method:
+    """A way to propose the next point."""
+
+    floor_patience = 10
+    """Idle iterations after which a residual at the rounding floor is accepted."""
+    patience = 500
+    """Idle iterations after which a row is given up."""
+    retreats = 0
+    """Idle iterations for which the method may keep stepping back from non-finite points."""
+
+    def start(self, state: State) -> Any:
+        return ()
+
+    def wanted(self, state: State, memory: Any) -> Array:
+        return True
+
+    def step(self, state: State, memory: Any, budget: Array) -> tuple[Array, Any, Array]:
+        """The next point, the new memory, and how many of the `budget` iterations that took."""
+        raise NotImplementedError
+
+
+def _status(be: Backend, met: Array, broken: Array, stalled: Array) -> Array:
+    where = be.control.where
+    unmet = where(broken, int(Status.NON_FINITE), where(stalled, int(Status.STALLED), int(Status.MAX_ITER)))
+    return where(met, int(Status.CONVERGED), unmet).astype("int32")
+
+
+def begin(be: Backend, x: Array, residual: Array, gauge: Gauge, scale: Array, spent: Array = 0) -> State:
+    """The state at a start point; `scale` is its size in the residual's units."""
+    control = be.control
+    peak = control.maximum(gauge.norm, scale)
+    met = (gauge.excess <= 1) & (gauge.norm <= REQUIRED_FALL * peak)
+    finite = control.isfinite(gauge.norm)
+    status = _status(be, met & finite, ~finite, False)
+    idle = control.zeros_like(status)
+    spent = control.asarray(spent, dtype="int32")
+    norm, excess = gauge.norm, gauge.excess
+    return State(x, residual, norm, excess, norm, excess, peak, idle, idle + spent, status, spent)
+
+
+def advance(system: System, method: Method, state: State, proposal: Array, count: Array) -> State:
+    """Move the active rows to `proposal`, which took `count` iterations, and judge the result."""
+    be, control = system.be, system.be.control
+    x = be.select(state.active, proposal, state.x)
+    # Finished rows are evaluated and judged again, so rows that turn out to be coupled cannot pass wrongly.
+    residual, (norm, excess, rounding, at_floor) = system.evaluate(x)
+    finite = control.isfinite(norm)
+    improved = (norm < state.best_norm) | (excess < 0.9 * state.best_excess)
+    idle = (state.idle + count) * ~improved
+    peak = control.where(finite, control.maximum(state.peak, norm), state.peak)
+    small = (excess <= 1) | (at_floor & (idle >= method.floor_patience))
+    met = small & finite & (control.maximum(norm, rounding) <= REQUIRED_FALL * peak)
+    broken = ~(finite | control.isfinite(state.norm)) & ((idle >= method.retreats) | ~state.active)
+    status = _status(be, met, broken, idle >= method.patience)
+    bests = control.fmin(state.best_norm, norm), control.fmin(state.best_excess, excess)
+    iterations = state.iterations + count * state.active
+    return State(x, residual, norm, excess, *bests, peak, idle, iterations, status, state.spent + count)
+
+
+def iterate(
+    system: System, method: Method, state: State, max_iter: int, memory: Any = None
+) -> tuple[State, Any]:
+    """Run `method` until every row is done, the budget is spent, or the method gives way."""
+    be = system.be
+
+    def unfinished(carry: tuple[State, Any]) -> Array:
+        state, memory = carry
+        return state.active.any() & (state.spent < max_iter) & method.wanted(state, memory)
+
+    def step(carry: tuple[State, Any]) -> tuple[State, Any]:
+        state, memory = carry
+        proposal, memory, count = method.step(state, memory, max_iter - state.spent)
+        return advance(system, method, state, proposal, be.control.asarray(count, dtype="int32")), memory
+
+    return be.while_loop(unfinished, step, (state, method.start(state) if memory is None else memory))
+
+
+def column(be: Backend, values: Array, like: Array) -> Array:
+    """Control values as a `(rows, 1)` array that scales the rows of `like`."""
+    return be.constant(values[:, None], like)

@@ -1,0 +1,155 @@
+"""Damped Newton with backtracking; its linear systems are solved densely or by GMRES."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from silva_bench.backends import Array, Backend, Map
+from silva_bench.solvers.criteria import System
+from silva_bench.solvers.dense import jacobians, require_dense_size
+from silva_bench.solvers.driver import Method, State, begin, column, iterate
+from silva_bench.solvers.gmres import gmres
+
+SHORTEST_STEP = 1 / 16
+"""Below this share of a step, a larger but finite residual is accepted: Newton need not be monotone."""
+CHORD_STEPS = 6
+"""An old factorisation is kept while it promises to finish within this many steps."""
+
+
+@dataclass(frozen=True)
+class Krylov:
+    tol: float | None = None
+    """None tightens the tolerance as Newton converges."""
+    max_iter: int = 1000
+    restart: int = 30
+    preconditioner: Map | None = None
+
+
+class Memory(NamedTuple):
+    x: Array
+    """The last accepted point."""
+    residual: Array
+    norm: Array
+    excess: Array
+    length: Array
+    exact: Array
+    """Whether the step from `x` used the Jacobian at `x`."""
+    factors: Any
+
+
+class Newton(Method):
+    floor_patience = 2
+    patience = 20
+    retreats = 10
+
+    def __init__(self, system: System, damping: float, ridge: float = 0.0) -> None:
+        self.system, self.be, self.damping, self.ridge = system, system.be, damping, ridge
+
+    def first_factors(self, state: State) -> Any:
+        return ()
+
+    def direction(self, state: State, memory: Memory, stale: Array) -> tuple[Array, Array, Any]:
+        """The Newton step from `memory.x`, which rows used the current Jacobian, and the factors to keep."""
+        raise NotImplementedError
+
+    def start(self, state: State) -> Memory:
+        unknown = self.be.control.full_like(state.norm, np.inf)
+        length = self.be.control.ones_like(state.norm)
+        return Memory(
+            state.x, state.residual, unknown, unknown, length, state.active, self.first_factors(state)
+        )
+
+    def step(self, state: State, memory: Memory, budget: Array) -> tuple[Array, Memory, Array]:
+        be, control = self.be, self.be.control
+        better = (state.norm < memory.norm) | (state.excess < memory.excess)
+        kept = control.isfinite(state.norm) & (better | (memory.exact & (memory.length <= SHORTEST_STEP)))
+        length = control.where(kept, 1, control.where(memory.exact, memory.length / 2, memory.length))
+        rate = state.excess / memory.excess
+        slow = ~(state.excess * rate ** control.minimum(CHORD_STEPS, budget // 2).astype(rate.dtype) <= 1)
+        memory = Memory(
+            be.select(kept, state.x, memory.x),
+            be.select(kept, state.residual, memory.residual),
+            control.where(kept, state.norm, memory.norm),
+            control.where(kept, state.excess, memory.excess),
+            length.astype(state.norm.dtype),
+            memory.exact,
+            memory.factors,
+        )
+        direction, exact, factors = self.direction(state, memory, state.active & (slow | ~kept))
+        x = memory.x + column(be, self.damping * memory.length, state.x) * direction
+        return x, memory._replace(exact=exact, factors=factors), 1
+
+
+def unfactored(be: Backend, like: Array) -> tuple[Array, Array]:
+    """Factors with a zero pivot, which `DenseNewton` replaces before use."""
+    rows, width = require_dense_size(like)
+    return be.zeros((rows, width, width), like), be.xp.zeros_like(like, dtype=be.xp.int32)
+
+
+class DenseNewton(Newton):
+    """Keeps a factorisation, its own or that of an earlier solve, while it converges fast."""
+
+    def __init__(
+        self,
+        system: System,
+        damping: float,
+        ridge: float = 0.0,
+        factors: Any = None,
+        matrices: Map | None = None,
+    ) -> None:
+        """`matrices(x)` stands in for minus the residual's Jacobians."""
+        super().__init__(system, damping, ridge)
+        self.factors = factors
+        self.matrices = matrices or (lambda x: -jacobians(self.be, system.residual, x))
+
+    def first_factors(self, state: State) -> Any:
+        return self.factors or unfactored(self.be, state.x)
+
+    def direction(self, state: State, memory: Memory, stale: Array) -> tuple[Array, Array, Any]:
+        be = self.be
+        stale = stale | (state.active & be.to_control(memory.factors[0][:, 0, 0] == 0))
+
+        def refresh() -> tuple[Array, ...]:
+            matrices = self.matrices(memory.x)
+            if self.ridge:
+                matrices = matrices + be.constant(self.ridge * np.eye(state.x.shape[1]), matrices)
+            return tuple(
+                be.select(stale, *pair) for pair in zip(be.lu_factor(matrices), memory.factors, strict=True)
+            )
+
+        factors: Any = be.cond(stale.any(), refresh, lambda: memory.factors)
+        step = be.lu_solve(factors, memory.residual)
+        # Singular factors must not end the solve while a fresh Jacobian may still serve.
+        return be.xp.where(be.xp.isfinite(step), step, 0), stale, factors
+
+
+class KrylovNewton(Newton):
+    def __init__(self, system: System, damping: float, ridge: float, krylov: Krylov) -> None:
+        super().__init__(system, damping, ridge)
+        self.krylov = krylov
+
+    def direction(self, state: State, memory: Memory, stale: Array) -> tuple[Array, Array, Any]:
+        be, krylov = self.be, self.krylov
+        product: Callable[[Array], Array] = be.linearize(self.system.residual, memory.x)[1]
+        tol = krylov.tol or be.control.clip(0.1 / memory.excess, 1e-4, 1e-2)
+        rhs = be.select(state.active, memory.residual, be.xp.zeros_like(state.x))
+        step, _ = gmres(
+            be,
+            lambda v: self.ridge * v - product(v),
+            rhs,
+            tol,
+            krylov.max_iter,
+            krylov.restart,
+            krylov.preconditioner,
+        )
+        return step, state.active, ()
+
+
+def find_root(method: Newton, start: Array, max_iter: int) -> tuple[State, Any]:
+    """The final state, and factors that a similar solve can start from."""
+    # A root's criterion sizes each equation itself, so the residual need not fall from a peak.
+    state = begin(method.be, start, *method.system.evaluate(start), np.inf)
+    state, memory = iterate(method.system, method, state, max_iter)
+    return state, memory.factors

@@ -1,0 +1,90 @@
+"""How a solve ended, and what is done about a failure."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from silva_bench.backends import Array, Backend
+from silva_bench.errors import ConvergenceError, ConvergenceWarning
+
+FAILURE_MODES = ("raise", "warn", "ignore")
+
+
+class Status(IntEnum):
+    CONVERGED = 0
+    MAX_ITER = 1
+    STALLED = 2
+    NON_FINITE = 3
+    SINGULAR = 4
+
+
+_CAUSES = {
+    Status.MAX_ITER: "the iteration budget ran out",
+    Status.STALLED: "the residual stopped falling, so there may be no solution or a singular Jacobian",
+    Status.NON_FINITE: "the residual is NaN or infinite: an input is, or the iteration diverged",
+    Status.SINGULAR: "the constraint's Jacobian in the algebraic state is singular, so the index is above 1",
+}
+
+
+class Outcome(NamedTuple):
+    """One control value per row."""
+
+    status: Array
+    residual: Array
+    iterations: Array
+
+
+class SolveReport(NamedTuple):
+    """What a monitor receives: the solve's name, then NumPy arrays with one entry per row."""
+
+    solve: str
+    converged: Array
+    status: Array
+    residual: Array
+    iterations: Array
+
+
+@dataclass(frozen=True)
+class Supervisor:
+    """Reports each outcome of one named solve, and applies the failure mode."""
+
+    solve: str
+    remedy: str
+    on_failure: str = "raise"
+    monitor: Callable[[SolveReport], None] | None = None
+
+    def review(self, be: Backend, value: Array, outcome: Outcome) -> Array:
+        if self.monitor is not None or self.on_failure == "warn":
+            be.notify(self._listen, *outcome)
+        if self.on_failure == "raise":
+            return be.guard(value, (outcome.status != Status.CONVERGED).any(), self._raise, *outcome)
+        return value
+
+    def _listen(self, status: Array, residual: Array, iterations: Array) -> None:
+        converged = status == Status.CONVERGED
+        if self.monitor is not None:
+            self.monitor(SolveReport(self.solve, converged, status, residual, iterations))
+        if self.on_failure == "warn" and not converged.all():
+            warnings.warn(self._describe(status, residual, iterations), ConvergenceWarning, stacklevel=2)
+
+    def _raise(self, status: Array, residual: Array, iterations: Array) -> None:
+        raise ConvergenceError(self._describe(status, residual, iterations))
+
+    def _describe(self, status: Array, residual: Array, iterations: Array) -> str:
+        failed = np.flatnonzero(status != Status.CONVERGED)
+        row = failed[0]
+        return (
+            f"the {self.solve} solve failed in {len(failed)} of {len(status)} rows. Row {row} has residual "
+            f"{residual[row]:.3g} after {iterations[row]} iterations: {_CAUSES[Status(status[row])]}. "
+            f"{self.remedy}"
+        )
+
+
+def publish(be: Backend, outcome: Outcome, like: Array, shape: tuple[int, ...]) -> tuple[Array, ...]:
+    """`converged, status, residual, iterations` as the framework's arrays."""
+    fields = (outcome.status == Status.CONVERGED, *outcome)
+    return tuple(be.from_control(field.reshape(shape), like) for field in fields)

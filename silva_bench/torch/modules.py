@@ -1,0 +1,194 @@
+"""The constructions that hold parameters or settings, as `torch.nn.Module`s."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from silva_bench.backends import Array, Map, torch_ops
+from silva_bench.constructions import adversarial, factor, layers, physics
+from silva_bench.constructions.config import SolverConfig
+from silva_bench.constructions.dae import Integrator
+from silva_bench.constructions.graph import graph_config
+from silva_bench.constructions.tableaux import make_tableau
+from silva_bench.constructions.validation import build_settings, require_layer_size, require_like
+
+
+class Module(nn.Module):
+    backend = torch_ops
+
+
+class Linear(nn.Linear):
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        require_layer_size(inputs, outputs)
+        super().__init__(inputs, outputs, bias)
+
+    def forward(self, input: Array) -> Array:
+        if input.dtype != self.weight.dtype or input.shape[-1] != self.in_features:
+            require_like(
+                torch_ops, "a layer's input", input, self.weight, (*input.shape[:-1], self.in_features)
+            )
+        return super().forward(input)
+
+
+class DefaultTransition(nn.Module):
+    def __init__(self, settings: physics.PhysicsSettings) -> None:
+        super().__init__()
+        self.source, self.inner, self.outer = (Linear(*size) for size in settings.layer_sizes)
+        self.state_scale = settings.state_scale
+
+    def forward(self, state: Array, times: Array) -> Array:
+        return physics.default_transition(torch_ops, self, state, times)
+
+
+class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
+    """A trajectory `readout(z(t))` with `z = transition(z, t)`. `options` are the fields of `PhysicsSettings`."""
+
+    def __init__(
+        self, state_dim: int, output_dim: int, *, transition: Any = None, readout: Any = None, **options: Any
+    ) -> None:
+        super().__init__()
+        self.settings = build_settings(physics.PhysicsSettings, state_dim, output_dim, **options)
+        self.transition = DefaultTransition(self.settings) if transition is None else transition
+        self.readout = Linear(state_dim, output_dim) if readout is None else readout
+
+    def physics_loss(
+        self,
+        times: Array,
+        dynamics: Callable[[Array, Array], Array],
+        *,
+        initial_time: Any,
+        initial_state: Any,
+        physics_weight: float = 1.0,
+        jacobian_weight: float = 0.0,
+        jacobian_samples: int = 1,
+        probes: Array = None,
+    ) -> physics.PhysicsLoss:
+        """The initial, residual and Jacobian terms. Given `probes` replace the random Hutchinson vectors."""
+        shape = physics.probe_shape(torch_ops, self.settings, times, jacobian_weight, jacobian_samples)
+        if probes is None and shape is not None:
+            probes = 2 * torch.randint(2, shape, dtype=times.dtype, device=times.device) - 1
+        weights = physics_weight, jacobian_weight
+        return self._physics().loss(times, dynamics, initial_time, initial_state, weights, probes)
+
+
+class SILVAImplicitDAEStep(layers.DAELayer, Module):
+    """An implicit Runge-Kutta step. `options` are the fields of `Integrator`."""
+
+    def __init__(
+        self, tableau: str | None = None, *, a: Any = None, b: Any = None, c: Any = None, **options: Any
+    ) -> None:
+        super().__init__()
+        self.integrator = build_settings(Integrator, make_tableau(tableau, a, b, c), **options)
+
+
+class DEQFactor(factor.Factor, Module):
+    """The relation `z = cell(z, x)`, solvable for either side."""
+
+    def __init__(
+        self,
+        cell: Any,
+        input_dim: int,
+        state_dim: int,
+        config: SolverConfig | None = None,
+        initial_guess: Map | None = None,
+    ) -> None:
+        super().__init__()
+        self.config = factor.checked_config(input_dim, state_dim, config)
+        self.cell, self.initial_guess, self.input_dim, self.state_dim = (
+            cell,
+            initial_guess,
+            input_dim,
+            state_dim,
+        )
+
+
+class SILVAResidualDiscriminator(nn.Module):
+    """One logit for each residual vector."""
+
+    def __init__(self, residual_dim: int, *, hidden_dim: int = 32, depth: int = 2) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(
+            Linear(*size) for size in adversarial.layer_sizes(residual_dim, hidden_dim, depth)
+        )
+
+    def forward(self, residual: Array) -> Array:
+        return adversarial.discriminate(torch_ops, list(self.layers), residual)
+
+
+class SILVAGraphConvectionDiffusion(layers.GraphTransitionLayer, Module):
+    """Source, reaction, diffusion and advection on a graph."""
+
+    def __init__(
+        self,
+        in_dim: int,
+        state_dim: int,
+        *,
+        reaction_scale: float = 0.05,
+        diffusion_scale: float = 0.1,
+        advection_scale: float = 0.1,
+        activation: Map = torch.tanh,
+    ) -> None:
+        super().__init__()
+        self.source = Linear(in_dim, state_dim)
+        self.reaction, self.diffusion, self.advection = (
+            Linear(state_dim, state_dim, bias=False) for _ in range(3)
+        )
+        self.reaction_scale, self.diffusion_scale, self.advection_scale = (
+            reaction_scale,
+            diffusion_scale,
+            advection_scale,
+        )
+        self.activation = activation
+
+
+class SILVAPhysicsGuidedGraphDEQ(layers.GraphLayer, Module):
+    """A readout of each node's equilibrium state."""
+
+    def __init__(
+        self,
+        in_dim: int,
+        state_dim: int,
+        out_dim: int,
+        *,
+        transition: Any = None,
+        readout: Map | None = None,
+        config: SolverConfig | None = None,
+    ) -> None:
+        super().__init__()
+        self.transition = (
+            SILVAGraphConvectionDiffusion(in_dim, state_dim) if transition is None else transition
+        )
+        self.readout = Linear(state_dim, out_dim) if readout is None else readout
+        self.in_dim, self.state_dim, self.config = in_dim, state_dim, graph_config(config)
+
+
+class SILVABurgMirrorTransition(layers.BurgLayer, Module):
+    """The mirror step x / (1 + step_size x (A^T (1 - y / A x) + r(x))); A defaults to the identity."""
+
+    def __init__(
+        self,
+        *,
+        forward_operator: Any = None,
+        adjoint_operator: Map | None = None,
+        regularizer_gradient: Map | None = None,
+        step_size: float = 0.1,
+    ) -> None:
+        super().__init__()
+        if torch.is_tensor(forward_operator) and not isinstance(forward_operator, nn.Parameter):
+            self.register_buffer("forward_operator", forward_operator)
+        else:
+            self.forward_operator = forward_operator
+        self.adjoint_operator, self.regularizer_gradient = adjoint_operator, regularizer_gradient
+        self.step_size = step_size
+        self._burg()
+
+
+class SILVAPoissonMirrorEquilibrium(layers.MirrorLayer, Module):
+    """The non-negative equilibrium of a mirror transition, for an observation."""
+
+    def __init__(self, *, transition: Any = None, config: SolverConfig | None = None) -> None:
+        super().__init__()
+        self.transition = SILVABurgMirrorTransition() if transition is None else transition
+        self.config = config or SolverConfig()
