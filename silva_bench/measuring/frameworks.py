@@ -17,11 +17,8 @@ class Framework(Ops):
 
     def __init__(self, dtype: str, device: str, jit: bool) -> None:
         self.dtype, self.device, self.jit = dtype, device, jit
-
-    @property
-    def api(self) -> ModuleType:
-        """Our own public API for this framework."""
-        return importlib.import_module(f"silva_bench.{self.name}")
+        # Our own public API, imported now so that no first call pays for the import.
+        self.api = importlib.import_module(f"silva_bench.{self.name}")
 
     def array(self, value: np.ndarray) -> Array:
         raise NotImplementedError
@@ -79,14 +76,13 @@ class Torch(Framework):
         def call() -> tuple[Array, Arrays]:
             value = loss(arrays)
             gradient = self.xp.autograd.grad(value, list(leaves.values()), materialize_grads=True)
-            self._wait()
-            return value.detach(), dict(zip(leaves, gradient, strict=True))
+            return self._finished((value.detach(), dict(zip(leaves, gradient, strict=True))))
 
         return call
 
     def value(self, function: Callable[[Arrays], Array], arrays: Arrays) -> Call:
         tensors = self._arrays(arrays)
-        return lambda: (function(tensors), self._wait())[0]
+        return lambda: self._finished(function(tensors))
 
     def peak_bytes(self, call: Call) -> int:
         if self.device == "cpu":
@@ -97,9 +93,10 @@ class Torch(Framework):
         call()
         return allocator.max_memory_allocated(self.device) - before
 
-    def _wait(self) -> None:
+    def _finished(self, result: Any) -> Any:
         if self.device != "cpu":
             self.xp.accelerator.synchronize(self.device)
+        return result
 
 
 class Jax(Framework):

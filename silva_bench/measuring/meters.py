@@ -87,5 +87,4 @@ def host_peak_bytes(call: Call) -> int:
         capture = Path(folder, "capture.bin")
         with memray.Tracker(capture, file_format=memray.FileFormat.AGGREGATED_ALLOCATIONS):
             call()
-        with memray.FileReader(capture) as reader:
-            return reader.metadata.peak_memory
+        return memray.FileReader(capture).metadata.peak_memory

@@ -40,11 +40,11 @@ def measure(case: Case) -> Iterator[Record]:
     call = experiment.call
     try:
         first_call, (_, gradient) = time_once(call)
-    except Exception as error:
+    except Exception as refusal:
         if not experiment.budget:
             raise
         # Raising is a right answer to a budget that is too small.
-        yield record(Verdict.REFUSED, message=f"{type(error).__name__}: {error}"[:300])
+        yield record(Verdict.REFUSED, message=f"{type(refusal).__name__}: {refusal}"[:300])
         return
     timing, machine = time_interleaved([call, yardstick], TIMING_SECONDS)
     peak_bytes = experiment.ops.peak_bytes(call)

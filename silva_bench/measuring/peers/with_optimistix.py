@@ -99,7 +99,7 @@ def _fixed_point(
     transition: Any, start: Array, source: Array, scale: float, *, tol: float, linear: str, solver: str
 ) -> Array:
     linear_solver = _linear_solver(linear, tol, tol * scale)
-    method = (
+    method: Any = (
         optimistix.FixedPointIteration(tol, tol * scale, norm=optimistix.rms_norm)
         if solver == "fixed point"
         else optimistix.Newton(

@@ -38,7 +38,7 @@ def equilibrium(cell: Equilibrium, ops: Ops, arrays: Arrays, *, tol: float, **so
     return cell.objective(solution.z, arrays)
 
 
-def physics(cell: Physics, ops: Ops, arrays: Arrays, *, tol: float, derivative: str) -> Array:
+def physics(cell: Physics, ops: Ops, arrays: Arrays, *, tol: float, derivative: Any) -> Array:
     learned = [value for name, value in arrays.items() if value.requires_grad and "readout" not in name]
     model = silva_networks.SILVAPhysicsInformedEquilibrium(
         cell.width,
@@ -59,19 +59,20 @@ def physics(cell: Physics, ops: Ops, arrays: Arrays, *, tol: float, derivative: 
     return OUTPUTS * (terms.initial + terms.residual)
 
 
-def dae(cell: Rollout, ops: Ops, arrays: Arrays, *, tol: float, linear: str) -> Array:
+def dae(cell: Rollout, ops: Ops, arrays: Arrays, *, tol: float, linear: Any) -> Array:
     method = tableau(cell.tableau)
+    a, b, c = map(torch.tensor, (method.a, method.b, method.c))
     layer = silva_networks.SILVAImplicitDAEStep(
-        a=method.a,
-        b=method.b,
-        c=method.c,
+        a=a,
+        b=b,
+        c=c,
         tol=tol,
         ridge=0.0,
         linear_solver=linear,
         linear_max_iter=GMRES_ITERATIONS,
     )
     # Its constructor rounds the tableau to the default dtype.
-    layer.a, layer.b = torch.tensor(method.a), torch.tensor(method.b)
+    layer.a, layer.b = a, b
     ys, zs = [arrays["y0"]], [arrays["z0"]]
     for _ in range(cell.steps):
         step = layer(
@@ -86,7 +87,7 @@ def dae(cell: Rollout, ops: Ops, arrays: Arrays, *, tol: float, linear: str) -> 
     return cell.objective(torch.stack(ys[1:]), torch.stack(zs[1:]))
 
 
-def _config(tol: float, budget: int, solver: str, linear: str, history: int = 5) -> Any:
+def _config(tol: float, budget: int, solver: Any, linear: Any, history: int = 5) -> Any:
     return silva_networks.SolverConfig(
         solver=solver,
         max_iter=budget,
