@@ -109,7 +109,7 @@ def unrolled_gradient(
 
 
 def quadratic_hessian_product(params: Inputs, root: np.ndarray, along: Inputs) -> list[np.ndarray]:
-    """For z = Wz + q z^2 + x with params (W, q, x): the Hessian of |z|^2 / 2 times the direction `along`.
+    """For z = Wz + q z^2 + sinh x with params (W, q, x): the Hessian of |z|^2 / 2 times `along`.
 
     The complex step cannot be nested, so the first derivative is written out.
     """
@@ -121,7 +121,7 @@ def quadratic_hessian_product(params: Inputs, root: np.ndarray, along: Inputs) -
             return np.eye(len(matrix)) * (1 - 2 * q * z)[..., None] - matrix
 
         # From the real root, one Newton step finds the imaginary part to rounding.
-        z = root + solve_rows(system(root), root @ matrix.T + q * root**2 + x - root)
-        return np.sum(z * solve_rows(system(z), z @ along[0].T + along[1] * z**2 + along[2]))
+        z = root + solve_rows(system(root), root @ matrix.T + q * root**2 + np.sinh(x) - root)
+        return np.sum(z * solve_rows(system(z), z @ along[0].T + along[1] * z**2 + along[2] * np.cosh(x)))
 
     return complex_step.gradient(slope, params)

@@ -9,7 +9,7 @@ from typing import Any
 from silva_bench.checks.trial import Trial, describe, worst
 from silva_bench.records import Record, Verdict
 
-QUICK_EXAMPLES = 10
+QUICK_EXAMPLES = 15
 THOROUGH_EXAMPLES = 100
 
 

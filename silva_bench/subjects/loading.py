@@ -63,7 +63,8 @@ def _find(spec: str) -> Any:
         return load_object(spec)
     for entry in entry_points(group=ENTRY_POINTS, name=spec):
         return entry.load()
-    planted = faults.planted()
+    # Loading the faults imports the frameworks, which a slip such as "torhc" should not wait for.
+    planted = faults.planted() if "-" in spec else {}
     require_choice("subject", spec, [*subject_names(), *(name for name in planted if name[:3] == spec[:3])])
     return planted[spec].subject
 

@@ -77,7 +77,8 @@ def singular_jacobian(trial: Trial) -> Iterator[Record]:
 
 def _quadratic_map(xp: Any, params: tuple[Array, ...], z: Array) -> Array:
     matrix, q, x = params
-    return z @ matrix.T + q * z * z + x
+    # Nonlinear in x, so that even a first-order method leaves a graph, and with it a wrong answer.
+    return z @ matrix.T + q * z * z + xp.sinh(x)
 
 
 def _hessian_product(
@@ -103,7 +104,9 @@ def _hessian_product(
 def second_derivative(trial: Trial) -> Iterator[Record]:
     """A Hessian-vector product through the root is right, or refused."""
     params, z0 = quadratic(trial.rng)
-    posed = Posed(trial, {name: params[name] for name in ("W", "q", "x")}, z0, _quadratic_map)
+    posed = Posed(
+        trial, {"W": params["W"], "q": params["q"], "x": np.arcsinh(params["x"])}, z0, _quadratic_map
+    )
     along = tuple(trial.rng.normal(size=block.shape) for block in posed.params)
     answer, product = posed.run(_hessian_product, along)
     claimed(answer)

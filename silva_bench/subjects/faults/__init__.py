@@ -34,8 +34,8 @@ _PLANTED: dict[str, Planted] = {}
 
 def plant(name: str, mistake: str, *, backend: str = "torch", **definition: Any) -> None:
     """Register a faulty subject; `definition` goes to `subject`."""
-    if name in _PLANTED:
-        raise ValueError(f"{name!r} is planted twice")
+    if name in _PLANTED or "-" not in name:
+        raise ValueError(f"a fault needs a name of its own with a hyphen in it, unlike {name!r}")
     _PLANTED[name] = Planted(subject(name=name, backend=backend, **definition), mistake)
 
 
