@@ -20,10 +20,12 @@ class Invocation:
     name: str
     given: dict[str, list[str]]
     """Each option that differs from its default, with its values. A switch has none."""
+    arguments: list[str]
 
     @classmethod
     def of(cls, context: typer.Context) -> "Invocation":
         given: dict[str, list[str]] = {}
+        arguments: list[str] = []
         for parameter in context.command.params:
             value = context.params.get(parameter.name or "")
             if value in (parameter.default, None, (), []):
@@ -32,8 +34,11 @@ class Invocation:
                 given[(parameter.opts if value else parameter.secondary_opts)[0]] = []
             else:
                 values = value if isinstance(value, list | tuple) else [value]
-                given[parameter.opts[0]] = [str(item) for item in values]
-        return cls(context.info_name or "", given)
+                if parameter.param_type_name == "argument":
+                    arguments += map(str, values)
+                else:
+                    given[parameter.opts[0]] = [*map(str, values)]
+        return cls(context.info_name or "", given, arguments)
 
     def command(self) -> str:
         return self._join(self.given)
@@ -52,7 +57,7 @@ class Invocation:
         return self._join(options)
 
     def _join(self, options: dict[str, list[str]]) -> str:
-        words = ["silva-bench", self.name]
+        words = ["silva-bench", self.name, *self.arguments]
         for flag, values in options.items():
             words += [word for value in values for word in (flag, value)] or [flag]
         return shlex.join(words)

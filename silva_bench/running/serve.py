@@ -32,14 +32,25 @@ def main() -> None:
 
 def _answer(case: Case) -> Iterator[bytes]:
     try:
-        if case.backend in BACKENDS:
-            import_module(case.backend)  # before the clock starts: this is not the case's time
-        yield STARTED
+        yield STARTED + _open_device(case).encode()
         for record in pkgutil.resolve_name(case.job)(case):
             yield encode(record).encode()
     except (Exception, SystemExit) as error:
         yield encode(_crash_record(case, error)).encode()
     yield FINISHED
+
+
+def _open_device(case: Case) -> str:
+    """Import the framework, before the case's clock starts, and name the accelerator if there is one."""
+    if case.backend not in BACKENDS:
+        return ""
+    framework = import_module(case.backend)
+    if case.device == "cpu":
+        return ""
+    if case.backend == "torch":
+        return framework.cuda.get_device_name(case.device)
+    platform, _, index = case.device.partition(":")
+    return framework.devices(platform)[int(index or 0)].device_kind
 
 
 def _crash_record(case: Case, error: BaseException) -> Record:

@@ -44,6 +44,7 @@ class Worker:
         self._inherited = environment
         self._process: _Process | None = None
         self._previous: Case | None = None
+        self._accelerator = ""
         self.cancelled = threading.Event()
         """Set it from another thread to abandon the case in progress."""
 
@@ -53,13 +54,14 @@ class Worker:
         self._process = process = self._process or _Process(
             _environment(self._inherited, case.timed), self._directory
         )
-        self._previous = case
+        self._previous, self._accelerator = case, ""
         records: list[Record] = []
         process.output.truncate(0)
         if stopped := self._collect(process, case, records):
             records.append(replace(stopped, details={"output": process.recent_output()}))
             self.close()
-        return stamp(case, records or [unfinished(case, "the check gave no record")], hardware())
+        machine = ", ".join(filter(None, [hardware(), self._accelerator]))
+        return stamp(case, records or [unfinished(case, "the check gave no record")], machine)
 
     def close(self) -> None:
         if self._process:
@@ -85,7 +87,8 @@ class Worker:
                     message = process.connection.recv_bytes()
                     if message == FINISHED:
                         return None
-                    if message == STARTED:
+                    if message.startswith(STARTED):
+                        self._accelerator = message.removeprefix(STARTED).decode()
                         deadline = time.monotonic() + limit
                     else:
                         records.append(_received(case, message))

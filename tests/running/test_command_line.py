@@ -3,9 +3,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 
 import silva_bench
 from silva_bench.cli import main, preflight
+from silva_bench.cli.invocation import Invocation
 from silva_bench.subjects import loading
 
 SLOW_TO_IMPORT = {"torch", "jax", "scipy", "pandas", "matplotlib", "hypothesis", "mpmath", "distributed"}
@@ -124,3 +126,17 @@ def test_absent_backends(refusal, monkeypatch, capfd):
     assert "pip install" in refusal("verify", "--subject", "jax")
     installed.clear()
     assert "neither torch nor JAX is installed; run: pip install" in refusal("verify")
+
+
+def test_a_command_is_recorded_as_it_can_be_typed_again():
+    app = typer.Typer()
+
+    @app.command()
+    def train(context: typer.Context, problem: str, steps: int = 5, width: int = 8, fast: bool = True):
+        return Invocation.of(context).command()
+
+    words = ["my file.py:P", "--steps", "9", "--no-fast"]
+    assert (
+        app(words, prog_name="train", standalone_mode=False)
+        == "silva-bench train 'my file.py:P' --steps 9 --no-fast"
+    )

@@ -83,6 +83,17 @@ def test_timed_cases_run_alone_with_the_callers_settings(toy, monkeypatch):
     assert all("cores" in record.hardware for record in found.values())
 
 
+def test_a_record_names_the_gpu_that_it_ran_on(toy, tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text(
+        "class cuda:\n    get_device_name = lambda device: f'Mock at {device}'"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    found = by_check(
+        [toy.case("gpu", backend="torch", device="cuda:1"), toy.case("cpu", backend="torch")], jobs=1
+    )
+    assert found["gpu"][0].hardware == found["cpu"][0].hardware + ", Mock at cuda:1"
+
+
 def test_leaving_early_stops_the_workers(toy):
     before = set(psutil.Process().children())
     outcomes = run_cases([toy.case("fine"), toy.case("hang")], jobs=2)
