@@ -1,0 +1,90 @@
+"""What a report says, apart from how a page or Markdown shows it. All strings are plain text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from silva_bench.measuring.tables import Table
+from silva_bench.reporting.charts import Chart, HeatMap
+from silva_bench.reporting.results import Results
+from silva_bench.reporting.words import clip, left_out
+from silva_bench.running.explain import printable
+
+MAX_ROWS = 300
+MAX_COLUMNS = 16
+MAX_CHARTS = 24
+MAX_CELL = 400
+# A longer table starts folded.
+OPEN_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    notes: Sequence[str] = ()
+    charts: Sequence[Chart | HeatMap] = ()
+    tables: Sequence[Table] = ()
+
+    def trimmed(self) -> "Section":
+        """Without its empty parts, and no larger than a reader can use."""
+        charts = [chart for chart in self.charts if not chart.empty]
+        tables = [table for table in self.tables if table.rows]
+        notes = [
+            *self.notes,
+            *left_out(charts, MAX_CHARTS, "figures"),
+            *left_out(tables, MAX_CHARTS, "tables"),
+        ]
+        return Section(self.title, notes, charts[:MAX_CHARTS], [*map(trimmed_table, tables[:MAX_CHARTS])])
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The failures of one subject in one check, told by the first of them."""
+
+    subject: str
+    construction: str
+    check: str
+    where: str
+    diagnosis: str
+    count: int
+    explanation: str
+
+
+@dataclass(frozen=True)
+class Overview:
+    """The first screen."""
+
+    state: str
+    """`passes`, `fails` or `undecided`."""
+    headline: str
+    subjects: Table
+    fastest: Table
+    warnings: list[str]
+    problems: list[Problem]
+
+
+@dataclass(frozen=True)
+class Figure:
+    path: str
+    description: str
+    svg: str
+
+
+@dataclass(frozen=True)
+class Report:
+    results: Results
+    command: str
+    overview: Overview
+    sections: Sequence[tuple[Section, Sequence[Figure]]]
+
+
+def trimmed_table(table: Table) -> Table:
+    columns = table.columns
+    cuts = [*left_out(table.rows, MAX_ROWS, "rows"), *left_out(columns, MAX_COLUMNS, "columns")]
+    kept = set(columns[:MAX_COLUMNS])
+    rows = [
+        {printable(column): clip(text, MAX_CELL) for column, text in row.items() if column in kept}
+        for row in table.rows[:MAX_ROWS]
+    ]
+    return replace(
+        table, title=" ".join([clip(table.title, MAX_CELL), *(f"({cut})" for cut in cuts)]), rows=rows
+    )

@@ -1,0 +1,210 @@
+"""Charts as small, self-contained SVG files."""
+
+import io
+import math
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from silva_bench.reporting.charts import Chart, Curve, HeatMap, Point
+from silva_bench.reporting.words import clip
+
+# Okabe and Ito's palette, which stays distinct under colour blindness, less its faint yellow.
+COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = "os^DvP<>ph*d"
+DASHES = ("-", "--", ":", "-.")
+GREY = "#767676"
+MAX_CURVES = 14
+MAX_POINTS = 400
+SUPERSCRIPTS = str.maketrans("-0123456789.", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹·")
+
+# In inches. A fixed layout keeps the axes of neighbouring figures aligned, and is several times quicker.
+WIDTH, AXES_HEIGHT, LEFT, RIGHT, TOP, X_LABELS, LINE = 4.6, 2.4, 0.7, 0.2, 0.55, 0.5, 0.185
+CHARACTER = 0.068
+STYLE = {
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "silva-bench",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    "grid.color": "#e4e4e4",
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4.5,
+    "legend.fontsize": 8.5,
+    "legend.frameon": False,
+    "legend.handlelength": 2.6,
+    "legend.columnspacing": 1.2,
+}
+
+
+def svg(chart: Chart | HeatMap) -> str:
+    text = io.StringIO()
+    with style.context(["default", STYLE]), warnings.catch_warnings():
+        # Text stays text, so the reader's fonts supply what ours lack.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = _draw_chart(chart) if isinstance(chart, Chart) else _draw_heat_map(chart)
+        figure.savefig(text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    return _compact(text.getvalue())
+
+
+def _canvas(chart: Chart | HeatMap, left: float, right: float, height: float, below: float) -> Axes:
+    total = TOP + height + X_LABELS + below
+    figure = Figure(figsize=(WIDTH, total))
+    figure.text(0.02, 1 - 0.2 / total, clip(chart.title, 50), weight="bold", size=10)
+    figure.text(0.02, 1 - 0.38 / total, clip(chart.subtitle, 68), size=8.5, color="#444444")
+    return figure.add_axes(
+        (left / WIDTH, (X_LABELS + below) / total, 1 - (left + right) / WIDTH, height / total)
+    )
+
+
+def _draw_chart(chart: Chart) -> Any:
+    drawable = [curve for curve in chart.curves if any(map(chart.shows, (*curve.points, *curve.wrong)))]
+    shown = drawable[:MAX_CURVES]
+    styles = _styles(shown, chart)
+    legend = _legend(chart, shown, styles, hidden=len(drawable) - len(shown))
+    columns = 2 if max(len(label) for _, label in legend) <= 27 else 1
+    rows = [clip(row, 40) for row in chart.rows]
+    left = 0.15 + CHARACTER * max(map(len, rows)) if rows else LEFT
+    height = max(1.0, LINE * len(rows)) if rows else AXES_HEIGHT
+    axes = _canvas(chart, left, RIGHT, height, LINE * math.ceil(len(legend) / columns) + 0.1)
+    axes.set(xscale="log" if chart.log_x else "linear", yscale="log" if chart.log_y else "linear")
+    axes.set(xlabel=chart.x_label, ylabel=chart.y_label, axisbelow=True)
+    axes.grid()
+
+    for guide in chart.guides:
+        axes.plot(*_columns(chart, guide.points), **_guide_style(chart))
+        axes.annotate(guide.label, guide.points[0], (-3, 0), textcoords="offset points", **_GUIDE_TEXT)
+    for curve, look in zip(shown, styles, strict=True):
+        axes.plot(*_columns(chart, curve.points), **look)
+        if curve.wrong:
+            axes.plot(*_columns(chart, curve.wrong), color=look["color"], **_CROSS)
+    _draw_marks(axes, chart)
+    _label_ticks(axes.xaxis, chart.log_x)
+    _label_ticks(axes.yaxis, chart.log_y)
+    if rows:
+        axes.set_yticks(range(len(rows)), rows, size=8)
+        axes.set_ylim(len(rows) - 0.4, -0.9)
+    # The space keeps matplotlib from dropping a name that starts with an underscore.
+    handles, labels = [handle for handle, _ in legend], [f" {label}" for _, label in legend]
+    axes.figure.legend(handles, labels, loc="lower center", ncols=columns, handletextpad=0.3, borderpad=0)
+    return axes.figure
+
+
+_CROSS: dict[str, Any] = {"linestyle": "", "marker": "x", "markersize": 7, "markeredgewidth": 1.8}
+_GUIDE_TEXT: dict[str, Any] = {"color": "#444444", "size": 8, "ha": "right", "va": "center"}
+
+
+def _guide_style(chart: Chart) -> dict[str, Any]:
+    """Among markers a guide is a thin line; under bare lines it is a band that they should stay in."""
+    return {"color": GREY, "linewidth": 0.8} if chart.markers else {"color": "#c4c4c4", "linewidth": 4.5}
+
+
+def _styles(curves: Sequence[Curve], chart: Chart) -> list[dict[str, Any]]:
+    """Colour goes to subjects unless variants are many. The other of the two gets the dashes."""
+    subjects = list(dict.fromkeys(curve.subject for curve in curves))
+    variants = list(dict.fromkeys(curve.variant for curve in curves))
+    by_subject = len(subjects) > 1 and len(variants) <= 3 or len(variants) == 1
+    # Our backends keep their colours from figure to figure.
+    palette = list(dict.fromkeys(["torch", "jax", *subjects]))
+    styles = []
+    for curve in curves:
+        subject, variant = subjects.index(curve.subject), variants.index(curve.variant)
+        colour, dash = (palette.index(curve.subject), variant) if by_subject else (variant, subject)
+        if len(variants) == 1 and not chart.markers:
+            dash = subject
+        styles.append(
+            {
+                "color": COLOURS[colour % len(COLOURS)],
+                "linestyle": DASHES[(dash + colour // len(COLOURS)) % len(DASHES)] if chart.lines else "",
+                "marker": MARKERS[colour % len(MARKERS)] if chart.markers else "",
+                "markerfacecolor": "white" if dash % 2 else None,
+            }
+        )
+    return styles
+
+
+def _legend(
+    chart: Chart, curves: Sequence[Curve], styles: Sequence[dict[str, Any]], hidden: int
+) -> list[tuple[Line2D, str]]:
+    entries = []
+    for curve, look in zip(curves, styles, strict=True):
+        name = clip(f"{curve.subject} {curve.variant}", 40)
+        entries.append((look, f"{name}, {curve.note}" if curve.note else name))
+    if any(curve.wrong for curve in curves):
+        entries.append((_CROSS | {"color": GREY}, "wrong result"))
+    if chart.guides:
+        entries.append((_guide_style(chart), chart.guide_name))
+    if hidden:
+        entries.append(({"linestyle": ""}, f"{hidden:,} more not drawn"))
+    return [(Line2D([], [], **look), label) for look, label in entries]
+
+
+def _columns(chart: Chart, points: Sequence[Point]) -> np.ndarray:
+    """A point that the axes cannot show becomes a gap in the line."""
+    thinned = points[:: math.ceil(len(points) / MAX_POINTS) or 1] if chart.markers else points
+    return np.reshape([point if chart.shows(point) else (np.nan, np.nan) for point in thinned], (-1, 2)).T
+
+
+def _draw_marks(axes: Axes, chart: Chart) -> None:
+    line: dict[str, Any] = {"color": GREY, "linewidth": 0.9, "zorder": 1}
+    text: dict[str, Any] = {"color": "#444444", "size": 8, "textcoords": "offset points"}
+    for number, (x, label) in enumerate(chart.x_marks):
+        axes.axvline(x, **line)
+        where = axes.get_xaxis_transform()
+        axes.annotate(clip(label, 24), (x, 1), (3, -7 - 10 * number), xycoords=where, **text)
+    for y, label in chart.y_marks:
+        axes.axhline(y, **line)
+        axes.annotate(label, (1, y), (0, 3), xycoords=axes.get_yaxis_transform(), ha="right", **text)
+
+
+def _label_ticks(axis: Axis, logarithmic: bool) -> None:
+    axis.set_minor_locator(NullLocator())
+    if not logarithmic:
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        return
+    low, high = axis.get_view_interval()
+    # A range of at least 4 keeps what is flat looking flat.
+    widening = math.sqrt(max(1.0, 4 * low / high))
+    axis.axes.set(**{f"{axis.axis_name}lim": (low / widening, high * widening)})
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 150 * low else (1,), numticks=8))
+    plain = low > 1e-4 and high < 1e6
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}" if plain else _power_of_ten(value)))
+
+
+def _power_of_ten(value: float) -> str:
+    mantissa, exponent = f"{value:.0e}".split("e")
+    return f"{'' if mantissa == '1' else f'{mantissa}×'}10{str(int(exponent)).translate(SUPERSCRIPTS)}"
+
+
+def _draw_heat_map(chart: HeatMap) -> Any:
+    values = np.ma.masked_invalid(chart.values).T
+    axes = _canvas(chart, LEFT, 1.05, AXES_HEIGHT, 0.0)
+    largest = float(np.abs(values).max()) or 1.0
+    extent = chart.times[0], chart.times[-1], 0.5, len(values) + 0.5
+    look: dict[str, Any] = {"cmap": "RdBu_r", "aspect": "auto", "origin": "lower", "interpolation": "none"}
+    image = axes.imshow(values, vmin=-largest, vmax=largest, extent=extent, **look)
+    axes.set(xlabel="time t", ylabel=chart.y_label)
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    bar = axes.inset_axes((1.03, 0, 0.04, 1))
+    axes.figure.colorbar(image, bar, label=chart.value_label, format="%.2g")
+    return axes.figure
+
+
+def _compact(text: str) -> str:
+    """Hundredths of a point are enough for a path, and nothing needs the indentation or the DTD."""
+    text = re.sub(r"\n\s*", " ", text[text.index("<svg") :]).replace("> <", "><")
+    return re.sub(r"<[^>]*>", lambda tag: re.sub(r"(\d\.\d\d)\d+", r"\1", tag[0]), text) + "\n"

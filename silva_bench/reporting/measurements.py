@@ -1,0 +1,43 @@
+"""Reading the entries that `bench` makes."""
+
+from collections.abc import Iterable
+from statistics import median
+
+from silva_bench.reporting.charts import Reading
+from silva_bench.reporting.results import Entry, Results
+
+WIDTH_STUDIES = ("width", "crossover")
+TIME = "time per call (ms)"
+MEMORY = "peak memory (MB)"
+GRADIENT_ERROR = "relative error of the gradient"
+
+
+def timed(results: Results, *studies: str) -> list[Entry]:
+    """Whatever was capped, refused or crashed has no time."""
+    return [entry for entry in results.of(*studies) if entry.seconds and entry.seconds > 0 and entry.width]
+
+
+def is_exact(entry: Entry) -> bool:
+    """An approximate policy passes without computing the same gradient, so it is no rival."""
+    return entry.details.get("policy", "implicit") == "implicit"
+
+
+def sized(results: Results, entry: Entry, *sizes: str) -> str:
+    """The workload, with the `sizes` that the study at hand holds fixed."""
+    known = {"width": entry.width} | entry.settings
+    fixed = [f"{name} {known[name]}" for name in sizes if name in known]
+    return ", ".join([results.workload(entry), *fixed])
+
+
+def typical(entries: Iterable[Entry], reading: Reading) -> float | None:
+    """The median over seeds and repeated runs."""
+    values = [value for value in map(reading, entries) if value is not None]
+    return median(values) if values else None
+
+
+def time_ms(entry: Entry) -> float | None:
+    return entry.seconds and 1e3 * entry.seconds
+
+
+def memory_mb(entry: Entry) -> float | None:
+    return entry.peak_bytes and entry.peak_bytes / 1e6

@@ -1,0 +1,70 @@
+"""`index.html`: one file that holds its own style, script, figures and records."""
+
+import base64
+import gzip
+import json
+from collections.abc import Mapping, Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from silva_bench.reporting.content import OPEN_ROWS, Report
+from silva_bench.reporting.overview import FAILING, OUTCOMES, outcome
+from silva_bench.reporting.results import Entry
+from silva_bench.reporting.words import clip, slug
+from silva_bench.running.explain import printable
+
+
+def page(report: Report) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"slug": slug, "clip": clip, "base64": lambda text: _base64(text.encode())}
+    template = environment.get_template("page.html")
+    records = _packed(report.results.entries)
+    return printable(template.render(report=report, records=records, outcomes=OUTCOMES, open_rows=OPEN_ROWS))
+
+
+def _packed(entries: Sequence[Entry]) -> str:
+    """Compressed, a large run stays a small file, and no text in it can end the element that holds it."""
+    rows = [_fields(entry) for entry in entries]
+    data = {
+        "outcomes": OUTCOMES,
+        "failing": FAILING,
+        "columns": list(rows[0]) if rows else [],
+        "rows": [list(row.values()) for row in rows],
+    }
+    return _base64(gzip.compress(json.dumps(data).encode(), compresslevel=4, mtime=0))
+
+
+def _fields(entry: Entry) -> Mapping[str, str]:
+    settings = [f"{name}={value}" for name, value in entry.settings.items()]
+    return {
+        "subject": entry.label,
+        "construction": entry.construction,
+        "problem": entry.problem,
+        "check": entry.check,
+        "quantity": entry.quantity,
+        "outcome": outcome(entry),
+        "case": ", ".join(filter(None, [entry.mode, entry.dtype, *settings, f"seed {entry.seed}"])),
+        "expected": entry.expected,
+        "observed": entry.observed,
+        "error": _number(entry.error),
+        "bound": _number(entry.bound),
+        "seconds": _number(entry.seconds),
+        "diagnosis": entry.message,
+        "trace": str(entry.details.get("traceback") or entry.details.get("output") or ""),
+        "known": entry.known,
+        "rerun": entry.rerun,
+    }
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:.3g}"
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()

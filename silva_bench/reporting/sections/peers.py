@@ -1,0 +1,59 @@
+"""Our backends against the fastest setting of other libraries."""
+
+from dataclasses import replace
+
+from silva_bench.measuring.figures import peers_table
+from silva_bench.reporting.charts import Chart, Curve
+from silva_bench.reporting.content import Section
+from silva_bench.reporting.measurements import timed
+from silva_bench.reporting.results import Entry, Results, grouped
+from silva_bench.reporting.words import counted
+
+MAX_CELLS = 40
+
+
+def section(results: Results) -> Section:
+    raced = timed(results, "peers")
+    right = [entry for entry in raced if entry.passed]
+    notes = [
+        "Each peer is tuned on the cell and then timed in turn with ours. A cell's name ends in width x "
+        "batch. Where no setting of any peer gives the right gradient, the fastest wrong one stands in."
+    ]
+    if len(right) < len(raced):
+        notes.append(
+            f"Our own gradient is wrong in {counted(len(raced) - len(right), 'cell')}, left out here."
+        )
+    charts, tables = [], []
+    for (environment, machine), entries in grouped(right, lambda e: (e.environment, e.machine)).items():
+        where = results.on(machine)
+        where += f", env {environment}" if any(entry.label != entry.subject for entry in entries) else ""
+        table = peers_table(entries)
+        tables.append(replace(table, title=table.title + where))
+        charts += [
+            _speed_ups(same, f"{construction}{where}")
+            for construction, same in grouped(entries, lambda entry: entry.construction).items()
+        ]
+    return Section("Against other libraries", notes, charts, tables)
+
+
+def _speed_ups(entries: list[Entry], subtitle: str) -> Chart:
+    cells = list(dict.fromkeys(entry.problem for entry in entries))[:MAX_CELLS]
+    compared = [entry for entry in entries if "peer" in entry.details and entry.problem in cells]
+
+    def kind(entry: Entry) -> tuple[str, str]:
+        return entry.subject, "" if entry.details["peer"]["accurate"] else "(peer is wrong)"
+
+    return Chart(
+        title="Speed-up over the fastest peer",
+        subtitle=subtitle,
+        x_label="peer's time / ours",
+        y_label="",
+        log_y=False,
+        lines=False,
+        rows=[cell.removeprefix(f"{entries[0].construction}-") for cell in cells],
+        x_marks=[(1, "equal")],
+        curves=[
+            Curve(*names, [(entry.details["speedup"], cells.index(entry.problem)) for entry in same])
+            for names, same in sorted(grouped(compared, kind).items(), key=lambda item: item[0][1])
+        ],
+    )

@@ -1,0 +1,137 @@
+"""Training curves, and each trained solution beside its reference."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import median
+
+import numpy as np
+
+from silva_bench.measuring.tables import MISSING, Table, figure
+from silva_bench.reporting.charts import Chart, Curve, Guide, HeatMap, Point
+from silva_bench.reporting.content import Section
+from silva_bench.reporting.results import Entry, Results, grouped
+
+# A state with more components than this is a field on a grid, so its error is drawn over space and time.
+MAX_COMPONENTS = 4
+GAP = (math.nan, math.nan)
+LOSS = "loss_"
+
+
+def section(results: Results) -> Section:
+    charts: list[Chart | HeatMap] = []
+    rows = []
+    for task, entries in grouped(results.of("iae"), _task).items():
+        variants = _variants(entries)
+        rows += [_row(task, variant, seeds, results) for (_, variant, _), seeds in variants.items()]
+        middle = [(variant, _median_seed(seeds)) for (_, variant, _), seeds in variants.items()]
+        charts += _charts(task, [(variant, entry) for variant, entry in middle if "curves" in entry.details])
+    note = (
+        "IAE is the absolute error against the reference, summed over components and integrated over time. "
+        "The figures show the median seed."
+    )
+    return Section("Training", [note], charts, [Table("Errors after training", rows)])
+
+
+def _task(entry: Entry) -> str:
+    return f"{entry.construction} {entry.problem}" + ("" if entry.dtype == "float64" else f", {entry.dtype}")
+
+
+def _variants(entries: list[Entry]) -> dict[tuple[str, str, str], list[Entry]]:
+    """The seeds of each subject, method and machine. A method names the settings that differ within a mode."""
+    values = defaultdict(set)
+    for entry in entries:
+        for name, value in entry.details.get("settings", {}).items():
+            values[entry.mode, name].add(repr(value))
+
+    def method(entry: Entry) -> str:
+        settings = entry.details.get("settings", {}).items()
+        varied = [f"{name}={value}" for name, value in settings if len(values[entry.mode, name]) > 1]
+        return " ".join([entry.mode, *varied])
+
+    return grouped(entries, lambda entry: (entry.label, method(entry), entry.machine))
+
+
+def _median_seed(seeds: list[Entry]) -> Entry:
+    return sorted(seeds, key=lambda entry: entry.size_of_error)[len(seeds) // 2]
+
+
+def _row(task: str, variant: str, seeds: list[Entry], results: Results) -> dict[str, str]:
+    middle, errors = _median_seed(seeds), [entry.size_of_error for entry in seeds]
+    times = [entry.seconds for entry in seeds if entry.seconds is not None]
+    row = {
+        "Problem": task,
+        "Subject": middle.label,
+        "Method": variant,
+        "Seeds passed": f"{sum(entry.passed for entry in seeds)} of {len(seeds)}",
+        "Median IAE": f"{median(errors):.1e}",
+        "Worst IAE": f"{max(errors):.1e}",
+        "Time (s)": figure(median(times)) + results.on(middle.machine) if times else MISSING,
+    }
+    if "parameter_error" in middle.details:
+        row["Parameter error"] = f"{middle.details['parameter_error']:.1e}"
+    return row
+
+
+def _charts(task: str, trained: list[tuple[str, Entry]]) -> Iterator[Chart | HeatMap]:
+    if not trained:
+        return
+    several = len({variant for variant, _ in trained}) > 1
+    named = [(entry.label, variant if several else "", entry) for variant, entry in trained]
+    yield Chart(
+        title="True error during training",
+        subtitle=task,
+        x_label="optimiser step",
+        y_label="IAE",
+        markers=False,
+        curves=[Curve(label, variant, _history(entry, "iae")) for label, variant, entry in named],
+    )
+    yield Chart(
+        title="Loss during training",
+        subtitle=task,
+        x_label="optimiser step",
+        y_label="loss",
+        markers=False,
+        curves=[
+            Curve(label, f"{variant} {name.removeprefix(LOSS)}", _history(entry, name))
+            for label, variant, entry in named
+            for name in entry.details["curves"]
+            if name.startswith(LOSS) and not (several and name != "loss_total")
+        ],
+    )
+    solutions = [(label, variant, entry.details["solution"]) for label, variant, entry in named]
+    first = solutions[0][2]
+    if len(first["reference"][0]) <= MAX_COMPONENTS:
+        yield Chart(
+            title="Solution beside its reference",
+            subtitle=task,
+            x_label="time t",
+            y_label="state components",
+            log_x=False,
+            log_y=False,
+            markers=False,
+            curves=[Curve(*names, _components(solution, "predicted")) for *names, solution in solutions],
+            guides=[Guide(_components(first, "reference"))],
+            guide_name="reference",
+        )
+        return
+    for label, variant, solution in solutions:
+        yield HeatMap(
+            title="Error over space and time",
+            subtitle=f"{task}, {label} {variant}",
+            times=solution["times"],
+            values=np.subtract(solution["predicted"], solution["reference"]).tolist(),
+            y_label="grid node",
+            value_label="predicted − reference",
+        )
+
+
+def _history(entry: Entry, name: str) -> list[Point]:
+    curves = entry.details["curves"]
+    return list(zip(curves["step"], curves[name], strict=True))
+
+
+def _components(solution: dict[str, list], name: str) -> list[Point]:
+    """All components as one line with gaps."""
+    columns = zip(*solution[name], strict=True)
+    return [point for column in columns for point in (*zip(solution["times"], column, strict=True), GAP)]

@@ -1,0 +1,79 @@
+"""From runs to the files of a report."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from silva_bench.errors import InputError, require_choice
+from silva_bench.reporting.charts import Chart, HeatMap
+from silva_bench.reporting.content import Figure, Report
+from silva_bench.reporting.drawing import svg
+from silva_bench.reporting.frame import csv_text
+from silva_bench.reporting.markdown import markdown
+from silva_bench.reporting.overview import overview
+from silva_bench.reporting.page import page
+from silva_bench.reporting.results import Results, read_runs
+from silva_bench.reporting.sections import sections
+from silva_bench.reporting.words import clip, slug
+
+FORMATS = ("html", "markdown", "summary", "csv")
+
+
+def write_report(runs: Sequence[Path], out: Path, formats: Sequence[str], command: str) -> Report:
+    """Nothing is written until all is built, and nothing is ever overwritten."""
+    for name in formats:
+        require_choice("format", name, FORMATS)
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(
+            f"{out} is not an empty folder, and a report overwrites nothing; choose another --out"
+        )
+    results = Results(read_runs(runs))
+    _make_folder(out)
+    report = build_report(results, command)
+    for name, text in dict(_files(report, formats or FORMATS)).items():
+        (out / name).parent.mkdir(exist_ok=True)
+        with (out / name).open("x", encoding="utf-8", newline="") as file:
+            file.write(text)
+    return report
+
+
+def build_report(results: Results, command: str) -> Report:
+    names: Counter[str] = Counter()
+
+    def figure(chart: Chart | HeatMap) -> Figure:
+        description = clip(f"{chart.title}: {chart.subtitle}", 200)
+        name = slug(description)
+        names[name] += 1
+        repeat = f"_{names[name]}" if names[name] > 1 else ""
+        return Figure(f"figures/{name}{repeat}.svg", description, svg(chart))
+
+    try:
+        drawn = [(section, [*map(figure, section.charts)]) for section in sections(results)]
+        return Report(results, command, overview(results), drawn)
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        # The run store checks a record's fields, but not what is inside its details and settings.
+        raise InputError(
+            f"these runs hold details or settings that silva-bench does not write ({error!r})"
+        ) from error
+
+
+def _make_folder(out: Path) -> None:
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write a report to {out}: {error.strerror}") from None
+    if not os.access(out, os.W_OK):
+        raise InputError(f"cannot write a report to {out}: permission denied")
+
+
+def _files(report: Report, formats: Sequence[str]) -> Iterator[tuple[str, str]]:
+    if "html" in formats:
+        yield "index.html", page(report)
+    if "markdown" in formats:
+        yield "report.md", markdown(report, figures=True)
+        yield from ((figure.path, figure.svg) for _, figures in report.sections for figure in figures)
+    if "summary" in formats:
+        yield "summary.md", markdown(report, figures=False)
+    if "csv" in formats:
+        yield "results.csv", csv_text(report.results.runs)
