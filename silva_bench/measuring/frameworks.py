@@ -37,6 +37,9 @@ class Framework(Ops):
     def peak_bytes(self, call: Call) -> int:
         return host_peak_bytes(call)
 
+    def forget(self) -> None:
+        """Drop what earlier cases traced and compiled, so that the next first call is a true one."""
+
     def on_each_run(self, note: Callable[[], None], result: Array) -> None:
         """Call `note` whenever `result` is computed, compiled or not."""
         note()
@@ -131,6 +134,9 @@ class Jax(Framework):
     def value(self, function: Callable[[Arrays], Array], arrays: Arrays) -> Call:
         return _Compiled(self.jax, function, self._arrays(arrays))
 
+    def forget(self) -> None:
+        self.jax.clear_caches()
+
     def on_each_run(self, note: Callable[[], None], result: Array) -> None:
         # A callback with no operand is hoisted out of loops, and one with a mapped operand runs for each row.
         total = self.jax.custom_batching.custom_vmap(lambda value: value.sum())
@@ -149,16 +155,14 @@ class _Compiled:
     """Compiles on its first call. Arrays stay arguments, so that none is folded into a constant."""
 
     def __init__(self, jax: ModuleType, function: Callable[..., Any], *arguments: Arrays) -> None:
-        self.jax, self.function, self.arguments = jax, function, arguments
-        # No first call may profit from what another one traced. Compiled programs outlive this.
-        jax.clear_caches()
+        self.jax, self.jitted, self.arguments = jax, jax.jit(function), arguments
 
-    @functools.cached_property
+    @property
     def program(self) -> Any:
-        return self.jax.jit(self.function).lower(*self.arguments).compile()
+        return self.jitted.lower(*self.arguments).compile()
 
     def __call__(self) -> Any:
-        return self.jax.block_until_ready(self.program(*self.arguments))
+        return self.jax.block_until_ready(self.jitted(*self.arguments))
 
 
 @functools.cache

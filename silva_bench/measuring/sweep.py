@@ -37,6 +37,7 @@ def measure(case: Case) -> Iterator[Record]:
     experiment = Experiment(
         subject, workload, case.mode, case.dtype, case.device, settings.get("tol"), settings.get("budget")
     )
+    experiment.ops.forget()
     call = experiment.call
     try:
         first_call, (_, gradient) = time_once(call)

@@ -23,9 +23,11 @@ class Table:
         return [[row.get(column, MISSING) for column in self.columns] for row in self.rows]
 
     def markdown(self) -> str:
-        lines = [[_escape(text) for text in line] for line in [self.columns, *self.cells()]]
+        lines = [[markdown_text(text) for text in line] for line in [self.columns, *self.cells()]]
         lines.insert(1, ["---"] * len(self.columns))
-        return "\n".join([f"### {_escape(self.title)}", "", *(f"| {' | '.join(line)} |" for line in lines)])
+        return "\n".join(
+            [f"### {markdown_text(self.title)}", "", *(f"| {' | '.join(line)} |" for line in lines)]
+        )
 
     def rich(self) -> Any:
         from rich import box, table, text
@@ -41,9 +43,9 @@ class Table:
         return result
 
 
-def _escape(text: str) -> str:
+def markdown_text(text: str) -> str:
     """Subjects are named by users, and their names stay text."""
-    return re.sub(r"[\\`*|<>\[\]&~]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*|<>\[\]&~$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
 
 
 def figure(value: float | None) -> str:

@@ -66,13 +66,15 @@ def plan_peers(
 
 def race(case: Case) -> Iterator[Record]:
     cell, ops = CELLS[case.problem], framework(case.backend, case.dtype, case.device)
-    trials: list[Trial] = []
-    for library in LIBRARIES[case.backend, cell.construction]:
-        trials += search(library, cell, ops, min((t.seconds for t in trials if t.accurate), default=math.inf))
-
+    ops.forget()
+    # Ours goes first, so that whatever its first call leaves in a cache helps the peers, not us.
     call = our_call(cell, ops)
     first_call, (_, gradient) = time_once(call)
     error = cell.gradient_error({name: ops.to_numpy(value) for name, value in gradient.items()})
+
+    trials: list[Trial] = []
+    for library in LIBRARIES[case.backend, cell.construction]:
+        trials += search(library, cell, ops, min((t.seconds for t in trials if t.accurate), default=math.inf))
     finalists = _finalists(trials)
     rounds = 1 if any(trial.seconds > SLOW_CALL for trial in finalists) else 3
     ours, *theirs = time_interleaved([call, *(t.call for t in finalists if t.call)], RACE_SECONDS, rounds)
