@@ -20,9 +20,10 @@ def basis(block: np.ndarray) -> np.ndarray:
     return np.eye(block.size).reshape(block.size, *block.shape)
 
 
-def gradient(function: Callable[[Inputs], np.ndarray], inputs: Inputs) -> list[np.ndarray]:
-    """The gradient of a scalar function in each input."""
-    return [
-        np.reshape([directional(function, inputs, index, unit) for unit in basis(block)], block.shape)
-        for index, block in enumerate(inputs)
-    ]
+def jacobian(function: Callable[[Inputs], np.ndarray], inputs: Inputs) -> list[np.ndarray]:
+    """For each input, the derivatives shaped (*input.shape, *output.shape): a gradient if it is a scalar."""
+    blocks = []
+    for index, block in enumerate(inputs):
+        slopes = np.array([directional(function, inputs, index, unit) for unit in basis(block)])
+        blocks.append(slopes.reshape(block.shape + slopes.shape[1:]))
+    return blocks

@@ -1,6 +1,7 @@
 """Roots of z = f(params, z) with independent rows, and the gradient that each backward policy defines."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -66,9 +67,18 @@ class Equilibrium:
     def contraction(self) -> float:
         return float(np.linalg.norm(self.jacobian, 2, axis=(1, 2)).max())
 
+    @cached_property
+    def _partials(self) -> list[np.ndarray]:
+        """df/dparams at the root: for each block, an array shaped (*block.shape, batch, n)."""
+        return complex_step.jacobian(lambda params: self.f(params, self.z), self.params)
+
     def pull_back(self, adjoint: np.ndarray) -> list[np.ndarray]:
         """The parameter gradients that an adjoint gives through one application of f."""
-        return complex_step.gradient(lambda params: np.sum(adjoint * self.f(params, self.z)), self.params)
+        return [np.tensordot(partial, adjoint, 2) for partial in self._partials]
+
+    def uncancelled_sizes(self, adjoint: np.ndarray) -> list[float]:
+        """For each block of `pull_back`, the 2-norm of the products that are summed to make it."""
+        return [float(np.linalg.norm(partial * adjoint)) for partial in self._partials]
 
     def adjoint(self, cotangent: np.ndarray) -> np.ndarray:
         return np.einsum("bji,bj->bi", self.inverse, cotangent)
@@ -87,10 +97,8 @@ class Equilibrium:
 
     def tangent(self, directions: Inputs) -> np.ndarray:
         """How the root moves as the parameters move along `directions`."""
-        push = sum(
-            complex_step.directional(lambda params: self.f(params, self.z), self.params, index, direction)
-            for index, direction in enumerate(directions)
-        )
+        pairs = zip(directions, self._partials, strict=True)
+        push = sum(np.tensordot(direction, partial, direction.ndim) for direction, partial in pairs)
         return np.einsum("bij,bj->bi", self.inverse, push)
 
 
@@ -105,7 +113,7 @@ def unrolled_gradient(
             z = f(moved, z)
         return np.sum(cotangent * z)
 
-    return complex_step.gradient(loss, params)
+    return complex_step.jacobian(loss, params)
 
 
 def quadratic_hessian_product(params: Inputs, root: np.ndarray, along: Inputs) -> list[np.ndarray]:
@@ -124,4 +132,4 @@ def quadratic_hessian_product(params: Inputs, root: np.ndarray, along: Inputs) -
         z = root + solve_rows(system(root), root @ matrix.T + q * root**2 + np.sinh(x) - root)
         return np.sum(z * solve_rows(system(z), z @ along[0].T + along[1] * z**2 + along[2] * np.cosh(x)))
 
-    return complex_step.gradient(slope, params)
+    return complex_step.jacobian(slope, params)

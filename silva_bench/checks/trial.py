@@ -128,9 +128,13 @@ class Trial:
         expected: Mapping[str, Any],
         bound: float,
         suspects: Callable[[], Mapping[str, Mapping[str, np.ndarray]]] = dict,
+        uncancelled: Mapping[str, float] | None = None,
         **fields: Any,
     ) -> Iterator[Record]:
-        """One record, "`quantity` in NAME", for each named block of a gradient."""
+        """One record, "`quantity` in NAME", for each named block of a gradient.
+
+        A block is a sum whose terms may cancel while their errors do not. `uncancelled` gives their size.
+        """
         floor = SMALL_BLOCK * max(float(np.linalg.norm(block)) for block in expected.values())
         wrong = lru_cache(suspects)
 
@@ -143,7 +147,7 @@ class Trial:
                 observed[name],
                 block,
                 bound,
-                floor=floor,
+                floor=max(floor, uncancelled[name] if uncancelled else 0.0),
                 suspects=partial(of, name),
                 **fields,
             )

@@ -64,10 +64,10 @@ def _adjoint(posed: Posed, answer: Answer) -> np.ndarray:
 
 
 def _truncated(posed: Posed, answer: Answer, contraction: float, terms: int, tau: float = 1.0) -> Record:
-    expected = posed.gradient_from(posed.reference.truncated_adjoint(posed.cotangent, terms, tau))
+    adjoint = posed.reference.truncated_adjoint(posed.cotangent, terms, tau)
     details = _details(posed, answer, contraction, terms - 1)
     return worst(
-        posed.judge_gradient(f"gradient at contraction {contraction}", answer, expected, details=details)
+        posed.judge_gradient(f"gradient at contraction {contraction}", answer, adjoint, details=details)
     )
 
 
@@ -109,7 +109,9 @@ def unrolled(trial: Trial) -> Iterator[Record]:
         expected = posed.named(unrolled_gradient(posed.f, posed.params, posed.z0, steps, posed.cotangent))
         details = _details(posed, answer, contraction, steps - 1)
         yield worst(
-            posed.judge_gradient(f"gradient at contraction {contraction}", answer, expected, details=details)
+            posed.judge_gradient(
+                f"gradient at contraction {contraction}", answer, posed.cotangent, expected, details=details
+            )
         )
 
 

@@ -51,7 +51,7 @@ class Posed:
     def bound(self, order: int = 0, tol: float | None = None) -> float:
         return self.trial.bound(self.reference.condition, order, state=self.reference.z, tol=tol)
 
-    def named(self, blocks: Any) -> Params:
+    def named(self, blocks: Any) -> dict[str, Any]:
         return dict(zip(self.names, blocks, strict=True))
 
     def gradient_from(self, adjoint: np.ndarray) -> Params:
@@ -64,9 +64,14 @@ class Posed:
         )
 
     def judge_gradient(
-        self, quantity: str, answer: Answer, expected: Params | None = None, **fields: Any
+        self,
+        quantity: str,
+        answer: Answer,
+        adjoint: np.ndarray | None = None,
+        expected: Params | None = None,
+        **fields: Any,
     ) -> Iterator[Record]:
-        """Against the exact gradient, unless a policy's own is given."""
+        """Against the exact gradient, unless a policy's own adjoint or gradient is given."""
         exact = self.reference.adjoint(self.cotangent)
 
         def suspects() -> dict[str, Params]:
@@ -77,8 +82,10 @@ class Posed:
             }
 
         observed = self.named(answer["gradients"])
-        expected = expected or self.gradient_from(exact)
-        width = self.z0.shape[-1]
+        adjoint = exact if adjoint is None else adjoint
+        expected = expected or self.gradient_from(adjoint)
+        fields["width"] = self.z0.shape[-1]
+        sizes = self.named(self.reference.uncancelled_sizes(adjoint))
         return self.trial.compare_blocks(
-            quantity, observed, expected, self.bound(1), suspects, width=width, **fields
+            quantity, observed, expected, self.bound(1), suspects, sizes, **fields
         )
