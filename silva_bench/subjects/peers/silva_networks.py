@@ -1,0 +1,156 @@
+"""silva-networks, with its default stopping rule, which is absolute, unless a mode says otherwise."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import silva_networks as silva
+import torch
+
+from silva_bench.subjects import subject
+from silva_bench.subjects.dae_signatures import PURE_ODE, rollout_of
+from silva_reference import tableaux
+
+
+class Layer(torch.nn.Module):
+    """`function(params, ...)` as a module: the library finds what to differentiate through `parameters`."""
+
+    def __init__(self, function: Callable[..., Any], params: Any) -> None:
+        super().__init__()
+        self.forward, self.tensors = partial(function, params), params
+
+    def parameters(self, recurse: bool = True) -> Iterator[Any]:
+        return iter(self.tensors)
+
+
+def _config(tol: float, max_iter: int, **settings: Any) -> Any:
+    usual = {"backward_mode": "implicit", "backward_max_iter": max_iter}
+    return silva.SolverConfig(tol=tol, backward_tol=tol, max_iter=max_iter, **usual | settings)
+
+
+def fixed_point(
+    f: Any,
+    params: Any,
+    z0: Any,
+    *,
+    tol: float,
+    max_iter: int,
+    damping: float = 1.0,
+    history: int = 5,
+    backward: str = "implicit",
+    backward_max_iter: int | None = None,
+    terms: int = 5,
+    steps: int = 5,
+    tau: float = 0.5,
+    refine_steps: int = 0,
+    **settings: Any,
+) -> Any:
+    settings |= {"alpha": damping, "history": history, "backward_max_iter": backward_max_iter or max_iter}
+    settings |= {"neumann_terms": terms, "phantom_steps": steps, "phantom_tau": tau}
+    # Its Broyden solves one coupled system only.
+    settings["anderson_batch_dims"] = int(z0.ndim > 1 and settings.get("solver") != "broyden")
+    config = _config(tol, max_iter, backward_mode=backward, shine_refine_steps=refine_steps, **settings)
+    result = silva.solve_equilibrium(partial(f, params), z0, config, params=params)
+    info = result.info
+
+    def watch_adjoint(*_: Any) -> None:
+        if backward == "implicit" and not info["backward_converged"]:
+            raise RuntimeError(f"the adjoint did not converge: residual {info['backward_residual']:.3g}")
+
+    if result.z.grad_fn:
+        result.z.grad_fn.register_hook(watch_adjoint)
+    return result.z, result.converged, {"iterations": result.iterations}
+
+
+def linear_solve(matvec: Any, params: Any, b: Any, *, tol: float, max_iter: int) -> Any:
+    result = silva.gmres(partial(matvec, params), b, tol=tol, max_iter=max_iter)
+    return result.x, result.converged, {"residual": result.residual, "iterations": result.iterations}
+
+
+def physics_loss(
+    transition: Any,
+    readout: Any,
+    params: Any,
+    times: Any,
+    dynamics: Any,
+    *,
+    z0: Any,
+    jacobian_weight: float,
+    tol: float,
+    max_iter: int,
+    derivative_mode: str,
+    **settings: Any,
+) -> dict[str, Any]:
+    (points, width), outputs = z0.shape, settings["initial_state"].shape[-1]
+    layers = {"transition": Layer(transition, params), "readout": Layer(readout, params)}
+    config = _config(tol, max_iter, anderson_batch_dims=1)
+    model = silva.SILVAPhysicsInformedEquilibrium(
+        width, outputs, derivative_mode=derivative_mode, derivative_tol=tol, config=config, **layers
+    )
+    # `physics_loss` does not show the forward solve's status.
+    if not model(times, return_result=True).solver_result.converged:
+        raise RuntimeError("the forward solve did not converge")
+    # Conventions, not faults: it averages over components, and sums the Jacobian term over points.
+    terms = model.physics_loss(
+        times, dynamics, jacobian_weight=jacobian_weight / points / outputs, **settings
+    )
+    scales = {"initial": outputs, "residual": outputs, "total": outputs, "jacobian": 1 / points}
+    return vars(terms) | {name: scale * getattr(terms, name) for name, scale in scales.items()}
+
+
+def dae_step(
+    dynamics: Any,
+    constraint: Any,
+    params: Any,
+    y: Any,
+    z: Any,
+    time: Any,
+    step_size: Any,
+    *,
+    tableau: str,
+    tol: float,
+    max_iter: int,
+    damping: float = 1.0,
+    ridge: float = 1e-6,
+    linear_solver: str = "dense",
+) -> dict[str, Any]:
+    method = tableaux.tableau(tableau)
+    a, b, c = (torch.tensor(part) for part in (method.a, method.b, method.c))
+    settings = {"damping": damping, "ridge": ridge, "linear_solver": linear_solver, "linear_tol": tol}
+    # The layer stores its tableau in the default dtype, so a float64 user sets that first.
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(y.dtype)
+    try:
+        layer = silva.SILVAImplicitDAEStep(a=a, b=b, c=c, tol=tol, max_iter=max_iter, **settings)
+    finally:
+        torch.set_default_dtype(default)
+    result = layer(y, z, step_size, partial(dynamics, params, time), partial(constraint, params, time))
+    return vars(result) | {"residual": result.residual, "residuals": None}
+
+
+DAE_MODES = {
+    "backward-euler": {"tableau": "backward-euler"},
+    "gauss-2": {"tableau": "gauss-2"},
+    "gauss-2-gmres": {"tableau": "gauss-2", "linear_solver": "gmres"},
+}
+SUBJECT = subject(
+    name="silva-networks",
+    backend="torch",
+    fixed_point=fixed_point,
+    linear_solve=linear_solve,
+    physics_loss=physics_loss,
+    dae_step=dae_step,
+    dae_rollout=rollout_of(dae_step),
+    lacks=[PURE_ODE],
+    modes={
+        "fixed_point": {name: {"solver": name} for name in ("picard", "anderson", "broyden")}
+        | {name: {"backward": name} for name in ("jfb", "neumann", "phantom", "unrolled")}
+        | {"shine": {"backward": "shine", "solver": "broyden"}},
+        "physics_loss": {
+            "dense": {"derivative_mode": "dense"},
+            "matrix-free": {"derivative_mode": "matrix_free"},
+        },
+        "dae_step": DAE_MODES,
+        "dae_rollout": DAE_MODES,
+    },
+)

@@ -1,0 +1,1 @@
+"""`silva-bench train`: models trained through the constructions, and their true error."""

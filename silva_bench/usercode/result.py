@@ -1,0 +1,50 @@
+"""What `check_gradient` and `check_transition` return."""
+
+import warnings
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from silva_bench.records import Verdict
+
+
+@dataclass(frozen=True, repr=False)
+class CheckResult:
+    """Rows of one dataclass type, each with a `verdict` (None for a plain measurement) and a `message`."""
+
+    rows: tuple[Any, ...]
+
+    @property
+    def verdict(self) -> Verdict:
+        seen = {row.verdict for row in self.rows}
+        return next((worst for worst in (Verdict.FAIL, Verdict.INCONCLUSIVE) if worst in seen), Verdict.PASS)
+
+    @property
+    def ok(self) -> bool:
+        """Whether everything was shown to hold. An inconclusive result is neither ok nor failed."""
+        return self.verdict is Verdict.PASS
+
+    def __bool__(self) -> bool:
+        # Otherwise `assert check_gradient(...)` would hold for any result.
+        return self.ok
+
+    def raise_if_failed(self) -> None:
+        """Raise `AssertionError` with the table on a failure; warn when the check could not decide."""
+        if self.verdict is Verdict.FAIL:
+            raise AssertionError(f"\n{self}")
+        if self.verdict is Verdict.INCONCLUSIVE:
+            warnings.warn(f"the check was inconclusive\n{self}", RuntimeWarning, stacklevel=2)
+
+    def to_dataframe(self) -> Any:
+        import pandas
+
+        return pandas.DataFrame([asdict(row) for row in self.rows])
+
+    def __repr__(self) -> str:
+        messages = list(dict.fromkeys(row.message for row in self.rows if row.message))
+        marks = {message: f"[{number}]" for number, message in enumerate(messages, 1)}
+        table = self.to_dataframe().rename(columns={"message": "note"})
+        table["note"] = [marks.get(row.message, "") for row in self.rows]
+        table["verdict"] = [row.verdict or "" for row in self.rows]
+        lines = table.to_string(index=False, na_rep="", float_format="{:.3g}".format).splitlines()
+        notes = [f"{mark} {message}" for message, mark in marks.items()]
+        return "\n".join([*map(str.rstrip, lines), *notes, f"verdict: {self.verdict}"])

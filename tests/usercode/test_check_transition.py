@@ -1,0 +1,172 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import pytest
+import torch
+from torch import nn
+
+from silva_bench import InputError, check_transition
+
+
+class Injected(nn.Module):
+    def __init__(self, field):
+        super().__init__()
+        self.field = field
+
+    def forward(self, z, x, *extra):
+        return torch.tanh(x + 0.5 * self.field(z, *extra))
+
+
+class ResidualMlp(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.block = nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 8))
+
+    def forward(self, z):
+        return z + self.block(z)
+
+
+class Graph(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.message = nn.Linear(3, 3)
+
+    def forward(self, z, edges):
+        return torch.zeros_like(z).index_add(0, edges[1], self.message(z)[edges[0]])
+
+
+class Fourier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.modes = nn.Parameter(0.3 * torch.randn(2, 2, 4, 2))
+
+    def forward(self, z):
+        mixed = torch.einsum("bik,iok->bok", torch.fft.rfft(z)[..., :4], torch.view_as_complex(self.modes))
+        return torch.fft.irfft(mixed, n=z.shape[-1])
+
+
+class UNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.down = nn.Sequential(
+            nn.Conv2d(1, 4, 3, padding=1), nn.GroupNorm(2, 4), nn.SiLU(), nn.MaxPool2d(2)
+        )
+        self.up, self.merge = nn.ConvTranspose2d(4, 1, 2, stride=2), nn.Conv2d(2, 1, 3, padding=1)
+
+    def forward(self, z):
+        return self.merge(torch.cat([z, self.up(self.down(z))], dim=1))
+
+
+RING = torch.tensor([[0, 1, 2, 3, 4], [1, 2, 3, 4, 0]])
+KINDS = {
+    "residual MLP": (ResidualMlp, (5, 8), ()),
+    "convolution": (lambda: nn.Conv1d(3, 3, 3, padding=1), (2, 3, 12), ()),
+    "graph": (Graph, (5, 3), (RING,)),
+    "Fourier operator": (Fourier, (2, 2, 16), ()),
+    "U-Net": (UNet, (2, 1, 6, 6), ()),
+}
+
+
+def values(result):
+    return {(row.check, row.quantity): row.value for row in result.rows}
+
+
+def failures(result):
+    return [row.check for row in result.rows if row.verdict == "fail"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_model_passes(kind, dtype):
+    torch.manual_seed(0)
+    field, shape, extra = KINDS[kind]
+    model, x = Injected(field()).to(dtype), torch.randn(shape, dtype=dtype)
+    result = check_transition(model, torch.zeros_like(x), x, *extra, independent_rows=kind != "graph")
+    assert result.ok, result
+    found = values(result)
+    assert found["derivative", "dense against matrix-free"] < 1e-4
+    assert 0 < found["contraction", "spectral radius"] <= found["contraction", "spectral norm"]
+    assert found["gradient error", "shine, 2 refinements"] < found["gradient error", "jfb"]
+    assert all(parameter.grad is None for parameter in model.parameters())
+
+
+def test_an_affine_map_gives_its_closed_forms():
+    times = torch.linspace(0.5, 2, 4, dtype=torch.float64)[:, None]
+    result = check_transition(
+        lambda z, t: 0.75 * z + t,
+        torch.zeros_like(times),
+        times,
+        readout=lambda z: 2 * z,
+        dynamics=lambda t, y: 5 * torch.ones_like(y),
+    )
+    found = values(result)
+    assert result.ok
+    assert found["contraction", "spectral radius"] == pytest.approx(0.75)
+    assert found["gradient error", "jfb"] == pytest.approx(0.75)
+    assert found["equation residual", "root mean square"] == pytest.approx(8 - 5)
+
+
+def test_the_spectrum_of_a_large_state():
+    rates = torch.linspace(-0.8, 0.5, 100, dtype=torch.float64)
+    x = torch.ones(1, 100, dtype=torch.float64)
+    found = values(check_transition(lambda z, x: rates * z + x, torch.zeros_like(x), x))
+    assert found["contraction", "spectral radius"] == pytest.approx(0.8, rel=1e-3)
+    assert found["contraction", "spectral norm"] == pytest.approx(0.8, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "transition, check",
+    [
+        (lambda z, x: (z + x).sum(1), "shape"),
+        (lambda z, x: (z / 2 + x).float(), "shape"),
+        (lambda z, x: z.log(), "shape"),
+        (lambda z, x: nn.functional.dropout(z / 2, 0.5) + x, "determinism"),
+        (lambda z, x: z / 2 + x + 1e-6 * z[:1], "row independence"),
+        (lambda z, x: z / 2 + x - x.mean(0), "row independence"),
+        (lambda z, x: z * z + z + 1, "forward residual"),
+        (lambda z, x: 1.6 * z + x, "contraction"),
+    ],
+)
+def test_each_fault_is_named(transition, check):
+    torch.manual_seed(0)
+    x = torch.randn(5, 3, dtype=torch.float64)
+    assert failures(check_transition(transition, torch.zeros_like(x), x, max_iter=60)) == [check]
+
+
+def test_buffers_and_the_generator_are_restored():
+    model, x = Injected(nn.BatchNorm1d(3)), torch.randn(4, 3)
+    generator = torch.get_rng_state()
+    assert failures(check_transition(model, torch.zeros_like(x), x)) == ["row independence"]
+    assert model.field.num_batches_tracked == 0 and torch.equal(generator, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    "changes, message",
+    [
+        ({"state": torch.zeros(2, 3, dtype=torch.int64)}, "float32 or float64"),
+        ({"inputs": 1.0}, "must be one array"),
+        ({"inputs": torch.full((2, 3), torch.nan)}, "NaN"),
+        ({"max_iter": 0}, "max_iter"),
+        ({"dynamics": lambda t, y: y}, "inputs are the times"),
+    ],
+)
+def test_bad_input_is_named(changes, message):
+    with pytest.raises(InputError, match=message):
+        check_transition(
+            lambda z, x: z / 2 + x, **{"state": torch.zeros(2, 3), "inputs": torch.ones(2, 3)} | changes
+        )
+
+
+class JaxConvolution(eqx.Module):
+    convolution: eqx.nn.Conv1d
+
+    def __call__(self, z, x):
+        return jnp.tanh(x + 0.5 * jax.vmap(self.convolution)(z))
+
+
+def test_a_jax_module():
+    model = JaxConvolution(eqx.nn.Conv1d(2, 2, 3, padding=1, key=jax.random.key(0)))
+    x = jax.random.normal(jax.random.key(1), (2, 2, 5))
+    result = check_transition(model, jnp.zeros_like(x), x)
+    assert result.ok, result
+    assert 0 < values(result)["gradient error", "jfb"] < 1
