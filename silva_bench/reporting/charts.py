@@ -45,6 +45,8 @@ class Chart:
     guides: Sequence[Guide] = ()
     guide_name: str = ""
     """The guides' entry in the legend."""
+    palette: Sequence[str] = ()
+    """Variants in an order that other charts share, so that each keeps its colour."""
     x_marks: Sequence[tuple[float, str]] = ()
     y_marks: Sequence[tuple[float, str]] = ()
     rows: Sequence[str] = ()

@@ -11,7 +11,7 @@ from silva_bench.running.explain import printable
 
 MAX_ROWS = 300
 MAX_COLUMNS = 16
-MAX_CHARTS = 24
+MAX_CHARTS = 36
 MAX_CELL = 400
 # A longer table starts folded.
 OPEN_ROWS = 20
@@ -23,6 +23,8 @@ class Section:
     notes: Sequence[str] = ()
     charts: Sequence[Chart | HeatMap] = ()
     tables: Sequence[Table] = ()
+    in_pairs: bool = False
+    """The charts are meant to be read two by two."""
 
     def trimmed(self) -> "Section":
         """Without its empty parts, and no larger than a reader can use."""
@@ -33,7 +35,8 @@ class Section:
             *left_out(charts, MAX_CHARTS, "figures"),
             *left_out(tables, MAX_CHARTS, "tables"),
         ]
-        return Section(self.title, notes, charts[:MAX_CHARTS], [*map(trimmed_table, tables[:MAX_CHARTS])])
+        tables = [*map(trimmed_table, tables[:MAX_CHARTS])]
+        return replace(self, notes=notes, charts=charts[:MAX_CHARTS], tables=tables)
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
+from silva_bench.records import BACKENDS
 from silva_bench.reporting.charts import Chart, Curve, HeatMap, Point
 from silva_bench.reporting.words import clip
 
@@ -25,11 +25,16 @@ DASHES = ("-", "--", ":", "-.")
 GREY = "#767676"
 MAX_CURVES = 14
 MAX_POINTS = 400
-SUPERSCRIPTS = str.maketrans("-0123456789.", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹·")
+MAX_TICKS = 7
+# A logarithmic axis spans at least this factor, so that what is flat looks flat.
+MIN_RANGE = 4
+SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 # In inches. A fixed layout keeps the axes of neighbouring figures aligned, and is several times quicker.
-WIDTH, AXES_HEIGHT, LEFT, RIGHT, TOP, X_LABELS, LINE = 4.6, 2.4, 0.7, 0.2, 0.55, 0.5, 0.185
+WIDTH, AXES_HEIGHT, LEFT, RIGHT, TOP, X_LABELS, LINE = 4.6, 2.4, 0.7, 0.2, 0.55, 0.45, 0.18
 CHARACTER = 0.068
+CROSS: dict[str, Any] = {"linestyle": "", "marker": "x", "markersize": 7, "markeredgewidth": 1.8}
+GUIDE_TEXT: dict[str, Any] = {"color": "#444444", "size": 8, "ha": "right", "va": "center"}
 STYLE = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
@@ -44,7 +49,7 @@ STYLE = {
     "grid.color": "#e4e4e4",
     "lines.linewidth": 1.4,
     "lines.markersize": 4.5,
-    "legend.fontsize": 8.5,
+    "legend.fontsize": 8,
     "legend.frameon": False,
     "legend.handlelength": 2.6,
     "legend.columnspacing": 1.2,
@@ -76,22 +81,22 @@ def _draw_chart(chart: Chart) -> Any:
     shown = drawable[:MAX_CURVES]
     styles = _styles(shown, chart)
     legend = _legend(chart, shown, styles, hidden=len(drawable) - len(shown))
-    columns = 2 if max(len(label) for _, label in legend) <= 27 else 1
+    columns = 2 if max(len(label) for _, label in legend) <= 28 else 1
     rows = [clip(row, 40) for row in chart.rows]
     left = 0.15 + CHARACTER * max(map(len, rows)) if rows else LEFT
     height = max(1.0, LINE * len(rows)) if rows else AXES_HEIGHT
-    axes = _canvas(chart, left, RIGHT, height, LINE * math.ceil(len(legend) / columns) + 0.1)
+    axes = _canvas(chart, left, RIGHT, height, LINE * math.ceil(len(legend) / columns) + 0.05)
     axes.set(xscale="log" if chart.log_x else "linear", yscale="log" if chart.log_y else "linear")
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label, axisbelow=True)
     axes.grid()
 
     for guide in chart.guides:
         axes.plot(*_columns(chart, guide.points), **_guide_style(chart))
-        axes.annotate(guide.label, guide.points[0], (-3, 0), textcoords="offset points", **_GUIDE_TEXT)
+        axes.annotate(guide.label, guide.points[0], (-3, 0), textcoords="offset points", **GUIDE_TEXT)
     for curve, look in zip(shown, styles, strict=True):
         axes.plot(*_columns(chart, curve.points), **look)
         if curve.wrong:
-            axes.plot(*_columns(chart, curve.wrong), color=look["color"], **_CROSS)
+            axes.plot(*_columns(chart, curve.wrong), color=look["color"], **CROSS)
     _draw_marks(axes, chart)
     _label_ticks(axes.xaxis, chart.log_x)
     _label_ticks(axes.yaxis, chart.log_y)
@@ -104,33 +109,28 @@ def _draw_chart(chart: Chart) -> Any:
     return axes.figure
 
 
-_CROSS: dict[str, Any] = {"linestyle": "", "marker": "x", "markersize": 7, "markeredgewidth": 1.8}
-_GUIDE_TEXT: dict[str, Any] = {"color": "#444444", "size": 8, "ha": "right", "va": "center"}
-
-
 def _guide_style(chart: Chart) -> dict[str, Any]:
     """Among markers a guide is a thin line; under bare lines it is a band that they should stay in."""
     return {"color": GREY, "linewidth": 0.8} if chart.markers else {"color": "#c4c4c4", "linewidth": 4.5}
 
 
 def _styles(curves: Sequence[Curve], chart: Chart) -> list[dict[str, Any]]:
-    """Colour goes to subjects unless variants are many. The other of the two gets the dashes."""
+    """Colour and marker go to subjects unless variants are many. The other of the two gets the dashes."""
     subjects = list(dict.fromkeys(curve.subject for curve in curves))
     variants = list(dict.fromkeys(curve.variant for curve in curves))
-    by_subject = len(subjects) > 1 and len(variants) <= 3 or len(variants) == 1
-    # Our backends keep their colours from figure to figure.
-    palette = list(dict.fromkeys(["torch", "jax", *subjects]))
+    by_subject = all(subjects) and len(variants) < len(DASHES) and not chart.palette
+    palette = list(dict.fromkeys([*BACKENDS, *subjects] if by_subject else [*chart.palette, *variants]))
     styles = []
     for curve in curves:
-        subject, variant = subjects.index(curve.subject), variants.index(curve.variant)
-        colour, dash = (palette.index(curve.subject), variant) if by_subject else (variant, subject)
-        if len(variants) == 1 and not chart.markers:
-            dash = subject
+        colour = palette.index(curve.subject if by_subject else curve.variant)
+        # Bare lines that coincide, as two right answers do, differ only by their dashes.
+        by_variant = by_subject and (chart.markers or len(variants) > 1)
+        dash = variants.index(curve.variant) if by_variant else subjects.index(curve.subject)
         styles.append(
             {
                 "color": COLOURS[colour % len(COLOURS)],
-                "linestyle": DASHES[(dash + colour // len(COLOURS)) % len(DASHES)] if chart.lines else "",
-                "marker": MARKERS[colour % len(MARKERS)] if chart.markers else "",
+                "linestyle": DASHES[dash % len(DASHES)] if chart.lines else "",
+                "marker": MARKERS[(colour + dash // 2) % len(MARKERS)] if chart.markers else "",
                 "markerfacecolor": "white" if dash % 2 else None,
             }
         )
@@ -145,7 +145,7 @@ def _legend(
         name = clip(f"{curve.subject} {curve.variant}", 40)
         entries.append((look, f"{name}, {curve.note}" if curve.note else name))
     if any(curve.wrong for curve in curves):
-        entries.append((_CROSS | {"color": GREY}, "wrong result"))
+        entries.append((CROSS | {"color": GREY}, "wrong result"))
     if chart.guides:
         entries.append((_guide_style(chart), chart.guide_name))
     if hidden:
@@ -171,18 +171,24 @@ def _draw_marks(axes: Axes, chart: Chart) -> None:
         axes.annotate(label, (1, y), (0, 3), xycoords=axes.get_yaxis_transform(), ha="right", **text)
 
 
-def _label_ticks(axis: Axis, logarithmic: bool) -> None:
+def _label_ticks(axis: Any, logarithmic: bool) -> None:
     axis.set_minor_locator(NullLocator())
     if not logarithmic:
-        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        whole = all(float(end).is_integer() for end in axis.get_data_interval())
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=3))
         return
     low, high = axis.get_view_interval()
-    # A range of at least 4 keeps what is flat looking flat.
-    widening = math.sqrt(max(1.0, 4 * low / high))
-    axis.axes.set(**{f"{axis.axis_name}lim": (low / widening, high * widening)})
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 150 * low else (1,), numticks=8))
-    plain = low > 1e-4 and high < 1e6
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}" if plain else _power_of_ten(value)))
+    widening = math.sqrt(max(1.0, MIN_RANGE * low / high))
+    low, high = low / widening, high * widening
+    axis.axes.set(**{f"{axis.axis_name}lim": (low, high)})
+    decades = range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 1)
+    for digits in ((1, 2, 3, 5), (1, 2, 5), (1, 3), (1,)):
+        ticks = [tick for n in decades for digit in digits if low <= (tick := digit * 10.0**n) <= high]
+        if len(ticks) <= MAX_TICKS:
+            break
+    ticks = ticks[:: -math.ceil(len(ticks) / MAX_TICKS)]
+    plain = ticks[-1] >= 1e-4 and ticks[0] < 1e6
+    axis.set_ticks(ticks, [f"{tick:,g}" if plain else _power_of_ten(tick) for tick in ticks])
 
 
 def _power_of_ten(value: float) -> str:
@@ -207,4 +213,4 @@ def _draw_heat_map(chart: HeatMap) -> Any:
 def _compact(text: str) -> str:
     """Hundredths of a point are enough for a path, and nothing needs the indentation or the DTD."""
     text = re.sub(r"\n\s*", " ", text[text.index("<svg") :]).replace("> <", "><")
-    return re.sub(r"<[^>]*>", lambda tag: re.sub(r"(\d\.\d\d)\d+", r"\1", tag[0]), text) + "\n"
+    return re.sub(r"<(path|use) [^>]*>", lambda tag: re.sub(r"(\.\d\d)\d+", r"\1", tag[0]), text) + "\n"

@@ -1,5 +1,6 @@
 """Reading the entries that `bench` makes."""
 
+import math
 from collections.abc import Iterable
 from statistics import median
 
@@ -12,9 +13,13 @@ MEMORY = "peak memory (MB)"
 GRADIENT_ERROR = "relative error of the gradient"
 
 
-def timed(results: Results, *studies: str) -> list[Entry]:
+def is_timed(entry: Entry) -> bool:
     """Whatever was capped, refused or crashed has no time."""
-    return [entry for entry in results.of(*studies) if entry.seconds and entry.seconds > 0 and entry.width]
+    return 0 < (entry.seconds or 0) < math.inf and bool(entry.width)
+
+
+def timed(results: Results, *studies: str) -> list[Entry]:
+    return [entry for entry in results.of(*studies) if is_timed(entry)]
 
 
 def is_exact(entry: Entry) -> bool:

@@ -14,7 +14,7 @@ from silva_bench.running.explain import report
 
 KNOWN = "known failure"
 FAILING = ("fail", "error")
-OUTCOMES = (*FAILING, KNOWN, "refused", "inconclusive", "capped", "pass", "unsupported")
+OUTCOMES = (*FAILING, KNOWN, "refused", "inconclusive", "pass", "capped", "unsupported")
 """The most serious first."""
 MAX_WARNINGS = 10
 MAX_EXPLANATION = 4000
@@ -85,7 +85,7 @@ def _problems(failures: list[Entry]) -> list[Problem]:
 def _problem(same: list[Entry]) -> Problem:
     first = same[0]
     modes = listing(entry.mode for entry in same)
-    where = listing(entry.problem for entry in same) + (f"; mode {modes}" if modes else "")
+    where = listing(entry.problem for entry in same) + (f", in mode {modes}" if modes else "")
     diagnosis = first.message or first.verdict
     if first.quantity and not diagnosis.startswith(first.quantity):
         diagnosis = f"{first.quantity}: {diagnosis}"

@@ -3,15 +3,20 @@
 import base64
 import gzip
 import json
+import re
 from collections.abc import Mapping, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from silva_bench.measuring.tables import Table
 from silva_bench.reporting.content import OPEN_ROWS, Report
 from silva_bench.reporting.overview import FAILING, OUTCOMES, outcome
 from silva_bench.reporting.results import Entry
-from silva_bench.reporting.words import clip, slug
+from silva_bench.reporting.words import clip, counted, slug
 from silva_bench.running.explain import printable
+
+NUMBER = re.compile(r"[-+\d.,e]+|never")
+LONG_CELL = 60
 
 
 def page(report: Report) -> str:
@@ -22,10 +27,22 @@ def page(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"slug": slug, "clip": clip, "base64": lambda text: _base64(text.encode())}
+    environment.filters |= {"slug": slug, "clip": clip, "counted": counted, "column_kinds": _column_kinds}
+    environment.filters["base64"] = lambda text: _base64(text.encode())
     template = environment.get_template("page.html")
     records = _packed(report.results.entries)
-    return printable(template.render(report=report, records=records, outcomes=OUTCOMES, open_rows=OPEN_ROWS))
+    return printable(template.render(report=report, records=records, open_rows=OPEN_ROWS))
+
+
+def _column_kinds(table: Table) -> list[str]:
+    """Numbers line up on the right, and only long text wraps."""
+
+    def kind(cells: Sequence[str]) -> str:
+        if all(NUMBER.fullmatch(cell) for cell in cells):
+            return "number"
+        return "long" if max(map(len, cells)) > LONG_CELL else ""
+
+    return [kind(cells) for cells in zip(*table.cells(), strict=True)]
 
 
 def _packed(entries: Sequence[Entry]) -> str:

@@ -90,7 +90,11 @@ class Results:
 
     def on(self, machine: str) -> str:
         """A suffix for whatever holds times, if there is more than one machine to tell apart."""
-        return f", machine {self.machines.index(machine) + 1}" if len(self.machines) > 1 else ""
+        return (
+            f", machine {self.machines.index(machine) + 1}"
+            if machine in self.machines and len(self.machines) > 1
+            else ""
+        )
 
     def workload(self, entry: Entry) -> str:
         """Measurements with the same workload did the same work on the same machine."""

@@ -51,8 +51,8 @@ def section(results: Results) -> Section:
     notes = []
     if pairs:
         notes.append(
-            "Ratios are torch over JAX, so above 1 JAX is ahead. JAX compiles in its first call and torch "
-            "does not; compiling has paid once JAX's total time, that call included, is down to torch's."
+            "Ratios are torch over JAX, so above 1 JAX is ahead. JAX compiles in its first call. "
+            "Compiling has paid once JAX's total time, that call included, is down to torch's."
         )
     elif len({entry.subject for entry in ours}) > 1:
         notes.append("No case was timed on both backends on one machine, so times are not compared.")
@@ -62,7 +62,7 @@ def section(results: Results) -> Section:
         for machine, same in grouped(pairs, lambda pair: pair.jax[0].machine).items()
         for chart in _charts(same, f"one point for each case{results.on(machine)}")
     ]
-    return Section("torch against JAX", notes, charts, tables)
+    return Section("torch against JAX", notes, charts, tables, in_pairs=True)
 
 
 def _pairs(results: Results, ours: list[Entry]) -> Iterator[Pair]:
@@ -104,7 +104,7 @@ def _charts(pairs: list[Pair], subtitle: str) -> Iterator[Chart]:
             x_label="width",
             y_label="torch / JAX" if quantity else "calls",
             lines=False,
-            y_marks=[(1, "equal")] if quantity else [],
+            y_marks=[(1, "")] if quantity else [],
             curves=[
                 Curve("", construction, [_point(pair, quantity) for pair in same])
                 for construction, same in by_construction.items()

@@ -60,7 +60,7 @@ def _fitted(entry: Entry) -> str:
 
 
 def _guides(entries: list[Entry]) -> Iterator[Guide]:
-    """One for each expected order, from the coarsest point of its lowest curve to its last above the floor."""
+    """One for each expected order, along its lowest curve and as far as that is above the floor."""
     fitted = [entry for entry in entries if "fitted_order" in entry.details]
     for order, same in grouped(fitted, lambda entry: entry.details["expected_order"]).items():
         lowest = min(same, key=lambda entry: max(entry.details["errors"]))

@@ -24,10 +24,12 @@ from silva_bench.reporting.words import counted
 def section(results: Results) -> Section:
     note = (
         "Errors are distances from the exact gradient; an approximation passes by matching its own formula. "
-        "A product is one multiplication by the transposed Jacobian, which is what a backward pass costs."
+        "A product is one multiplication by the transposed Jacobian, the unit of cost of a backward pass."
     )
     costs = _costs(results)
-    charts = [*_biases(results), *(_cost_chart(*item) for item in costs.items())]
+    swept = [entry for entry in results.entries if "bias" in entry.details and "contraction" in entry.details]
+    modes = sorted({entry.mode for entry in swept})
+    charts = [*_biases(swept, modes), *(_cost_chart(*item, modes) for item in costs.items())]
     rows = [_cost_row(workload, repeats) for workload, field in costs.items() for repeats in field]
     return Section("Approximate gradients", [note], charts, [Table("Error and cost of each policy", rows)])
 
@@ -36,8 +38,7 @@ def _detail(name: str) -> Reading:
     return lambda entry: entry.details.get(name)
 
 
-def _biases(results: Results) -> Iterator[Chart]:
-    swept = [entry for entry in results.entries if "bias" in entry.details and "contraction" in entry.details]
+def _biases(swept: list[Entry], modes: list[str]) -> Iterator[Chart]:
     for label, entries in grouped(swept, lambda entry: entry.label).items():
         unrefined = [entry for entry in entries if not entry.details.get("refine_steps")]
         products = {entry.mode: entry.details["adjoint_products"] for entry in unrefined}
@@ -45,6 +46,7 @@ def _biases(results: Results) -> Iterator[Chart]:
             title="Gradient error against contraction",
             subtitle=label,
             x_label="contraction of the map",
+            palette=modes,
             y_label=GRADIENT_ERROR,
             log_x=False,
             curves=[
@@ -83,13 +85,14 @@ def _error(entry: Entry) -> float | None:
     return entry.error
 
 
-def _cost_chart(workload: str, field: list[list[Entry]]) -> Chart:
+def _cost_chart(workload: str, field: list[list[Entry]], modes: list[str]) -> Chart:
     return Chart(
         title="Gradient error against time",
         subtitle=workload,
         x_label=TIME,
         y_label=GRADIENT_ERROR,
         lines=False,
+        palette=modes,
         curves=[
             Curve(
                 repeats[0].label,

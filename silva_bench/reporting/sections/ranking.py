@@ -7,7 +7,7 @@ from statistics import median
 
 from silva_bench.measuring.tables import Table, figure, milliseconds
 from silva_bench.reporting.content import Section
-from silva_bench.reporting.measurements import WIDTH_STUDIES, is_exact, sized, timed
+from silva_bench.reporting.measurements import WIDTH_STUDIES, is_exact, is_timed, sized
 from silva_bench.reporting.results import Entry, Results, grouped
 from silva_bench.reporting.words import counted, listing
 
@@ -32,6 +32,8 @@ class Race:
     width: int
     ranked: list[Contender]
     wrong: list[str]
+    absent: list[str]
+    """Subjects that were run on this workload, but only at other widths."""
 
     @property
     def winner(self) -> str:
@@ -39,36 +41,51 @@ class Race:
 
 
 def races(results: Results) -> list[Race]:
-    measured = filter(is_exact, timed(results, *WIDTH_STUDIES))
-    fields = grouped(measured, lambda entry: (sized(results, entry, "batch"), entry.width or 0))
-    return [_race(workload, width, field) for (workload, width), field in sorted(fields.items())]
+    asked = [entry for entry in results.of(*WIDTH_STUDIES) if is_exact(entry) and _width(entry)]
+    found = []
+    for workload, entries in sorted(grouped(asked, lambda entry: sized(results, entry, "batch")).items()):
+        subjects = list(dict.fromkeys(entry.label for entry in entries))
+        for width, field in sorted(grouped(entries, _width).items()):
+            if any(map(is_timed, field)):
+                found.append(_race(workload, width, field, subjects))
+    return found
 
 
-def _race(workload: str, width: int, field: list[Entry]) -> Race:
-    """One wrong seed or repeat puts a contender out."""
+def _width(entry: Entry) -> int:
+    """A case that was stopped has its width only among its settings."""
+    return entry.width or entry.settings.get("width", 0)
+
+
+def _race(workload: str, width: int, field: list[Entry], subjects: list[str]) -> Race:
+    """One failed seed or repeat puts a contender out."""
     ranked, wrong = [], []
-    for names, repeats in grouped(field, lambda entry: (entry.label, entry.mode)).items():
-        contender = Contender(*names, median(entry.seconds or 0.0 for entry in repeats))
-        if all(entry.passed for entry in repeats):
-            ranked.append(contender)
-        else:
-            wrong.append(contender.name)
+    for (label, mode), repeats in grouped(field, lambda entry: (entry.label, entry.mode)).items():
+        if any(entry.failed for entry in repeats):
+            wrong.append(f"{label} {mode}".strip())
+        elif all(entry.passed and is_timed(entry) for entry in repeats):
+            ranked.append(Contender(label, mode, median(entry.seconds or 0.0 for entry in repeats)))
     ranked.sort(key=lambda contender: contender.seconds)
-    return Race(workload, field[0].construction, width, ranked, wrong)
+    present = {entry.label for entry in field}
+    absent = [label for label in subjects if label not in present]
+    return Race(workload, field[0].construction, width, ranked, wrong, absent)
 
 
 def fastest(results: Results) -> Table:
     """A line for each workload; neighbouring widths with one winner are joined."""
     failures = Counter((entry.label, entry.construction) for entry in results.entries if entry.failed)
+
+    def verdict(race: Race) -> str:
+        elsewhere = failures[race.ranked[0].label, race.construction] if race.ranked else 0
+        caveats = [f"{listing(race.absent, 2)} not run"] if race.absent else []
+        caveats += [f"{counted(elsewhere, 'failure')} elsewhere"] if elsewhere else []
+        return race.winner + (f" ({'; '.join(caveats)})" if caveats else "")
+
     rows = []
     for workload, by_width in grouped(races(results), lambda race: race.workload).items():
         spans = []
-        for winner, same in groupby(by_width, lambda race: race.winner):
-            first, *rest = same
-            widths = f"{first.width:,}–{rest[-1].width:,}" if rest else f"{first.width:,}"
-            elsewhere = first.ranked and failures[first.ranked[0].label, first.construction]
-            caveat = f" (but {counted(elsewhere, 'failure')} elsewhere)" if elsewhere else ""
-            spans.append(f"{widths}: {winner}{caveat}")
+        for winner, same in groupby(by_width, verdict):
+            first, *rest = (f"{race.width:,}" for race in same)
+            spans.append(f"{'–'.join([first, *rest[-1:]])}: {winner}")
         rows.append({"Workload": workload, "Width: fastest right result": "; ".join(spans)})
     return Table("What is fastest", rows)
 
@@ -88,4 +105,4 @@ def _row(race: Race) -> dict[str, str]:
     if len(race.ranked) > 1:
         best, second = race.ranked[:2]
         row |= {"Next": second.name, "Next / fastest": figure(second.seconds / best.seconds)}
-    return row | ({"Wrong, so not ranked": listing(race.wrong)} if race.wrong else {})
+    return row | ({"Failed, so not ranked": listing(race.wrong)} if race.wrong else {})

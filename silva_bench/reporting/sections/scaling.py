@@ -42,7 +42,7 @@ def section(results: Results) -> Section:
     )
     laws = laws_table([replace(entry, subject=entry.label) for entry in results.of("scaling")])
     tables = [Table("Dense against matrix-free", crossings), laws, _capped(results)]
-    return Section("Time and memory against width", [note], charts, tables)
+    return Section("Time and memory against width", [note], charts, tables, in_pairs=True)
 
 
 def other_sizes(results: Results) -> Section:
@@ -58,7 +58,8 @@ def other_sizes(results: Results) -> Section:
             for meter in meters
         ]
     note = (
-        "An implicit gradient keeps no iterates, so its memory is flat in the budget; an unrolled one does."
+        "An implicit gradient keeps no iterates, so its memory should be flat in the budget. "
+        "Unrolling keeps them all."
     )
     return Section("Against iterations and batch size", [note], charts)
 

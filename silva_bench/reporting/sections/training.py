@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def _task(entry: Entry) -> str:
 
 
 def _variants(entries: list[Entry]) -> dict[tuple[str, str, str], list[Entry]]:
-    """The seeds of each subject, method and machine. A method names the settings that differ within a mode."""
+    """The seeds of each subject, method and machine. A method is a mode and any settings that vary."""
     values = defaultdict(set)
     for entry in entries:
         for name, value in entry.details.get("settings", {}).items():
@@ -91,9 +92,10 @@ def _charts(task: str, trained: list[tuple[str, Entry]]) -> Iterator[Chart | Hea
         subtitle=task,
         x_label="optimiser step",
         y_label="loss",
+        palette=[] if several else ["total"],
         markers=False,
         curves=[
-            Curve(label, f"{variant} {name.removeprefix(LOSS)}", _history(entry, name))
+            Curve(label, variant or name.removeprefix(LOSS), _history(entry, name))
             for label, variant, entry in named
             for name in entry.details["curves"]
             if name.startswith(LOSS) and not (several and name != "loss_total")
@@ -131,7 +133,7 @@ def _history(entry: Entry, name: str) -> list[Point]:
     return list(zip(curves["step"], curves[name], strict=True))
 
 
-def _components(solution: dict[str, list], name: str) -> list[Point]:
+def _components(solution: dict[str, list[Any]], name: str) -> list[Point]:
     """All components as one line with gaps."""
     columns = zip(*solution[name], strict=True)
     return [point for column in columns for point in (*zip(solution["times"], column, strict=True), GAP)]
