@@ -1,7 +1,7 @@
 """What the shared numerics need from a framework."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 Array: TypeAlias = Any
 Map: TypeAlias = Callable[[Array], Array]
@@ -9,6 +9,14 @@ AdjointSolve: TypeAlias = Callable[[Map, Array, bool], Array]
 """`solve(product, rhs, transposed)`, where `product` applies the Jacobian or, if `transposed`, its transpose."""
 
 T = TypeVar("T")
+
+
+class Specialized(NamedTuple):
+    value: Array
+    """The function's value at the example."""
+    exact: Map
+    rough: Map | None
+    """A float32 copy, if one was asked for and could be made."""
 
 
 class Backend(Protocol):
@@ -61,10 +69,16 @@ class Backend(Protocol):
     def mix(self, weights: Array, stages: Array) -> Array:
         """`weights @ stages` for a small matrix and `(batch, stages, n)` values."""
 
+    def per_matrix(self, function: Callable[..., T], matrices: Array, *others: Array) -> T:
+        """Call a batched LAPACK routine safely."""
+
     def lu_factor(self, matrices: Array) -> tuple[Array, Array]: ...
 
     def lu_solve(self, factors: tuple[Array, Array], rhs: Array) -> Array:
         """Singular factors give non-finite values, not an error."""
+
+    def inverse(self, matrix: Array) -> Array:
+        """Not finite for a singular matrix."""
 
     def segment_sum(self, values: Array, segments: Array, count: int) -> Array: ...
 
@@ -81,6 +95,9 @@ class Backend(Protocol):
 
     def vjp(self, function: Map, primal: Array) -> tuple[Array, Map]:
         """The value and a reusable, differentiable vector-Jacobian product."""
+
+    def specialize(self, function: Map, example: Array, narrow: bool) -> Specialized:
+        """Prepare `function` for many calls. Not differentiable."""
 
     def detached(self, compute: Callable[[], T]) -> T:
         """Run `compute` out of sight of differentiation."""

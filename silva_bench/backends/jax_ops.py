@@ -9,8 +9,12 @@ import numpy as np
 from jax import lax
 
 from silva_bench.backends.base import AdjointSolve, Array, Map
+from silva_bench.backends.jax_specialize import specialize
+
+__all__ = ["specialize"]
 
 T = TypeVar("T")
+SMALL_LAPACK_WORK = 20_000
 
 xp = jnp
 control = jnp
@@ -19,6 +23,7 @@ cond = lax.cond
 scan = lax.scan
 softplus = jax.nn.softplus
 stop_gradient = lax.stop_gradient
+inverse = jnp.linalg.inv
 vmap = jax.vmap
 linearize = jax.linearize
 
@@ -64,16 +69,33 @@ def combine(basis: Array, weights: Array) -> Array:
     return (basis * weights[..., None]).sum(0)
 
 
+def per_matrix(function: Callable[..., T], matrices: Array, *others: Array) -> T:
+    # On the CPU a large batched LAPACK call waits for XLA's thread pool from inside it, so a few
+    # independent ones deadlock. Small batches run in place.
+    chunk = max(1, SMALL_LAPACK_WORK // matrices.shape[-1] ** 3)
+    if len(matrices) <= chunk:
+        return function(matrices, *others)
+    return lax.platform_dependent(
+        matrices,
+        *others,
+        cpu=lambda *arrays: lax.map(lambda row: function(*row), arrays, batch_size=chunk),
+        default=function,
+    )
+
+
 def lu_factor(matrices: Array) -> tuple[Array, Array]:
-    lu, _, permutation = lax.linalg.lu(matrices)
+    lu, _, permutation = per_matrix(lambda batch: tuple(lax.linalg.lu(batch)), matrices)
     return lu, permutation
 
 
 def lu_solve(factors: tuple[Array, Array], rhs: Array) -> Array:
+    def substitute(lu: Array, column: Array) -> Array:
+        column = lax.linalg.triangular_solve(lu, column, left_side=True, lower=True, unit_diagonal=True)
+        return lax.linalg.triangular_solve(lu, column, left_side=True)
+
     lu, permutation = factors
-    column = jnp.take_along_axis(rhs, permutation, axis=-1, mode="promise_in_bounds")[..., None]
-    column = lax.linalg.triangular_solve(lu, column, left_side=True, lower=True, unit_diagonal=True)
-    return lax.linalg.triangular_solve(lu, column, left_side=True)[..., 0]
+    permuted = jnp.take_along_axis(rhs, permutation, axis=-1, mode="promise_in_bounds")
+    return per_matrix(substitute, lu, permuted[..., None])[..., 0]
 
 
 def segment_sum(values: Array, segments: Array, count: int) -> Array:

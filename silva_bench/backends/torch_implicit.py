@@ -105,6 +105,6 @@ def implicit(function: Map, solution: Array, solve: AdjointSolve, *, fixed_point
     point = solution.detach().requires_grad_()
     with _Captures(point, {}) as mode:
         value = function(point)
-    if not mode.outside and not _escapes(value, [], mode.inside):
+    if not _escapes(value, [], mode.inside):
         return solution
     return _Implicit.apply(function, solve, point, value, *mode.outside.values())

@@ -10,8 +10,9 @@ import torch
 from silva_bench.backends.base import Array
 from silva_bench.backends.torch_implicit import detached, implicit
 from silva_bench.backends.torch_products import linearize, vjp
+from silva_bench.backends.torch_specialize import specialize
 
-__all__ = ["detached", "implicit", "linearize", "vjp"]
+__all__ = ["detached", "implicit", "linearize", "specialize", "vjp"]
 
 T = TypeVar("T")
 
@@ -83,6 +84,10 @@ def combine(basis: Array, weights: Array) -> Array:
     return (basis[: len(weights)] * weights[..., None]).sum(0)
 
 
+def per_matrix(function: Callable[..., T], matrices: Array, *others: Array) -> T:
+    return function(matrices, *others)
+
+
 def lu_factor(matrices: Array) -> tuple[Array, Array]:
     lu, pivots, _ = torch.linalg.lu_factor_ex(matrices)
     return lu, pivots
@@ -90,6 +95,10 @@ def lu_factor(matrices: Array) -> tuple[Array, Array]:
 
 def lu_solve(factors: tuple[Array, Array], rhs: Array) -> Array:
     return torch.linalg.lu_solve(*factors, rhs[..., None])[..., 0]
+
+
+def inverse(matrix: Array) -> Array:
+    return torch.linalg.inv_ex(matrix)[0]
 
 
 def segment_sum(values: Array, segments: Array, count: int) -> Array:

@@ -4,8 +4,9 @@ from silva_bench.backends import AdjointSolve, Array, Backend, Map
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.solvers.broyden import Inverse
 from silva_bench.solvers.criteria import tolerance
-from silva_bench.solvers.fixed_point import Options, solve_resolvent
+from silva_bench.solvers.fixed_point import solve_resolvent
 from silva_bench.solvers.gmres import gmres
+from silva_bench.solvers.options import Options
 from silva_bench.solvers.status import Supervisor
 
 

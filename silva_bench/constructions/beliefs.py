@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from array_api_compat import array_namespace
+import numpy as np
 
-from silva_bench.backends import Array
+from silva_bench.backends import Array, backend_of
 
 
 def apply(matrices: Array, vectors: Array) -> Array:
@@ -19,7 +19,8 @@ class GaussianBelief(NamedTuple):
     covariance: Array
 
     def entropy(self) -> Array:
-        log_determinant = array_namespace(self.mean).linalg.slogdet(self.covariance)[1]
+        be = backend_of(self.covariance)
+        log_determinant = be.per_matrix(lambda matrices: be.xp.linalg.slogdet(matrices)[1], self.covariance)
         return (self.mean.shape[-1] * math.log(2 * math.pi * math.e) + log_determinant) / 2
 
 
@@ -30,9 +31,11 @@ class GaussianMessage(NamedTuple):
     information: Array
 
     def posterior(self, prior: GaussianBelief) -> GaussianBelief:
-        xp = array_namespace(self.precision)
-        identity = xp.diagflat(xp.ones_like(prior.mean[0]))
+        be = backend_of(self.precision)
+        identity = be.constant(np.eye(prior.mean.shape[-1]), self.precision)
         # This form needs no inverse of the prior, which may be singular.
-        covariance = xp.linalg.solve(identity + prior.covariance @ self.precision, prior.covariance)
+        covariance = be.per_matrix(
+            be.xp.linalg.solve, identity + prior.covariance @ self.precision, prior.covariance
+        )
         shift = apply(covariance, self.information - apply(self.precision, prior.mean))
         return GaussianBelief(prior.mean + shift, (covariance + covariance.mT) / 2)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from silva_bench.constructions.validation import require_count, require_number
 from silva_bench.errors import InputError, require_choice
-from silva_bench.solvers.fixed_point import LINEAR_SOLVERS, SOLVERS
+from silva_bench.solvers.options import LINEAR_SOLVERS, SOLVERS
 from silva_bench.solvers.status import FAILURE_MODES, SolveReport, Supervisor
 
 BACKWARD_MODES = ("implicit", "jfb", "shine", "phantom", "neumann", "unrolled")

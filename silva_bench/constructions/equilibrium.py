@@ -8,7 +8,8 @@ from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.layout import Layout
 from silva_bench.constructions.validation import require_like, require_real
 from silva_bench.solvers.criteria import tolerance
-from silva_bench.solvers.fixed_point import Options, judge_fixed_point, solve_fixed_point
+from silva_bench.solvers.fixed_point import judge_fixed_point, solve_fixed_point
+from silva_bench.solvers.options import Options
 from silva_bench.solvers.status import publish
 
 REMEDY = (

@@ -96,7 +96,7 @@ class Factor:
 
     def _solve(self, matrices: Array, rhs: Array) -> Array:
         be = self.backend
-        solution = be.xp.linalg.solve(matrices, rhs)
+        solution = be.per_matrix(be.xp.linalg.solve, matrices, rhs)
         return require_that(
             be, solution, be.xp.isfinite(solution), "the linearisation is singular or not finite"
         )

@@ -91,7 +91,7 @@ def solve_input(
         return supervisor.review(be, *solve_dense(be, lambda v: -product(v), rhs, tol))
 
     newton = DenseNewton(root, min(config.alpha, 1), matrices=matrices)
-    state = be.detached(lambda: find_root(newton, unknowns, config.max_iter)[0])
+    state = be.detached(lambda: find_root(newton, unknowns, config.max_iter))
     found = Supervisor("input", REMEDY, config.on_failure, config.monitor).review(be, state.x, state.outcome)
     found = be.implicit(root.residual, found, adjoint, fixed_point=False)
     return InputResult(found[:, : start.shape[1]], *publish(be, state.outcome, z, (len(z),)))

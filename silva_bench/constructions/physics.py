@@ -17,7 +17,8 @@ from silva_bench.constructions.validation import (
 )
 from silva_bench.errors import InputError, require_choice
 from silva_bench.solvers.criteria import epsilon, tolerance
-from silva_bench.solvers.fixed_point import Options, solve_resolvent
+from silva_bench.solvers.fixed_point import solve_resolvent
+from silva_bench.solvers.options import Options
 from silva_bench.solvers.status import publish
 
 DERIVATIVE_MODES = ("auto", "dense", "matrix_free")

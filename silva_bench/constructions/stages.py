@@ -44,6 +44,8 @@ class System:
 
 
 class Stages:
+    """z_end is left out of u where the step ends on its last stage, as Radau IIA and Lobatto IIIC do."""
+
     def __init__(
         self, system: System, tableau: Tableau, y: Array, z: Array, time: Array, step_size: Array
     ) -> None:
@@ -51,42 +53,43 @@ class Stages:
         self.y, self.z, self.step_size = y[:, None], z[:, None], step_size
         self.count = len(tableau.b)
         self.differential_size = self.count * y.shape[1]
-        self.times = time + step_size * self.be.constant([*tableau.c, 1.0], y)
+        nodes = tableau.c if tableau.ends_on_last_stage else (*tableau.c, 1.0)
+        self.times = time + step_size * self.be.constant(nodes, y)
         self.scaled_a = step_size * self.be.constant(tableau.a, y)
 
     def guess(self) -> Array:
-        return self.be.xp.concat([self.y[:, 0]] * self.count + [self.z[:, 0]] * (self.count + 1), axis=1)
+        return self.be.xp.concat([self.y[:, 0]] * self.count + [self.z[:, 0]] * len(self.times), axis=1)
 
     def unpack(self, u: Array) -> tuple[Array, Array]:
-        """Y as `(batch, s, n)`, and Z followed by z_end as `(batch, s + 1, m)`."""
-        split = self.differential_size
-        return u[:, :split].reshape(len(u), self.count, -1), u[:, split:].reshape(
-            len(u), self.count + 1, self.z.shape[2]
+        """Y as `(batch, s, n)`, and every z as `(batch, points, m)`."""
+        rows, split = len(u), self.differential_size
+        return u[:, :split].reshape(rows, self.count, -1), u[:, split:].reshape(
+            rows, len(self.times), self.z.shape[2]
         )
 
     def _slopes(self, stage_y: Array, all_z: Array) -> Array:
-        return self.system.slopes(self.times[:-1], stage_y, all_z[:, :-1])
+        return self.system.slopes(self.times[: self.count], stage_y, all_z[:, : self.count])
 
     def endpoint(self, stage_y: Array, all_z: Array) -> Array:
         be, weights = self.be, self.tableau.endpoint_weights
-        if weights is None:
-            return self.y + self.step_size * be.constant([self.tableau.b], stage_y) @ self._slopes(
-                stage_y, all_z
-            )
-        if weights[-1] == 1 and not weights[:-1].any():
+        if self.tableau.ends_on_last_stage:
             return stage_y[:, -1:]
+        if weights is None:
+            weighted = self.step_size * be.constant([self.tableau.b], stage_y)
+            return self.y + be.mix(weighted, self._slopes(stage_y, all_z))
         return self.y + be.mix(be.constant(weights[None], stage_y), stage_y - self.y)
 
     def residual(self, u: Array) -> Array:
         """Minus the specification's R(u), the sign that the solvers use."""
-        xp = self.be.xp
-        stage_y, all_z = self.unpack(u)
-        differential = (self.y - stage_y + self.be.mix(self.scaled_a, self._slopes(stage_y, all_z))).reshape(
-            len(u), -1
+        xp, rows = self.be.xp, len(u)
+        all_y, all_z = self.unpack(u)
+        differential = (self.y - all_y + self.be.mix(self.scaled_a, self._slopes(all_y, all_z))).reshape(
+            rows, -1
         )
         if self.system.constraint is None:
             return differential
-        all_y = xp.concat([stage_y, self.endpoint(stage_y, all_z)], axis=1)
+        if not self.tableau.ends_on_last_stage:
+            all_y = xp.concat([all_y, self.endpoint(all_y, all_z)], axis=1)
         return xp.concat(
-            [differential, -self.system.violations(self.times, all_y, all_z).reshape(len(u), -1)], axis=1
+            [differential, -self.system.violations(self.times, all_y, all_z).reshape(rows, -1)], axis=1
         )

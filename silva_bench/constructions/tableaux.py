@@ -24,12 +24,14 @@ class Tableau:
     b: tuple[float, ...]
     c: tuple[float, ...]
 
+    @property
+    def ends_on_last_stage(self) -> bool:
+        return self.a[-1] == self.b and self.c[-1] == 1
+
     @functools.cached_property
     def endpoint_weights(self) -> np.ndarray | None:
         """d with y1 = y0 + d (Y - y0), which unlike b f(Y) does not amplify stage errors when f is stiff."""
         a, b = np.array(self.a), np.array(self.b)
-        if np.array_equal(a[-1], b):
-            return np.eye(len(b))[-1]
         return np.linalg.solve(a.T, b) if np.linalg.cond(a) < 1e6 else None
 
 

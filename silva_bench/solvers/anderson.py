@@ -11,52 +11,73 @@ from silva_bench.solvers.criteria import FixedPoint
 from silva_bench.solvers.driver import Method, State, column
 
 TOLERATED_GROWTH = 2
+IDLE_STRIDES = 6
 
 
 class Memory(NamedTuple):
     basis: Basis
     slot: Array
+    """-1 while there is no earlier point to compare with."""
+    stride: Array
     image: Array
-    """The plain step from the last accepted point."""
-    residual: Array
+    """Where the plain steps from the last accepted point led."""
+    change: Array
     norm: Array
     extrapolated: Array
 
 
 class Anderson(Method):
-    def __init__(self, system: FixedPoint, damping: float, history: int | None) -> None:
-        self.system, self.damping, self.history = system, damping, history
+    """With a `stride` above 1 it accelerates that many plain steps at a time, which spreads its own cost."""
+
+    def __init__(self, system: FixedPoint, damping: float, history: int | None, stride: Array = None) -> None:
+        self.system, self.damping, self.history, self.stride = system, damping, history, stride
 
     def start(self, state: State) -> Memory:
-        width = state.x.shape[1]
+        width, zero = state.x.shape[1], 0 * state.spent
         # A memory as large as the state solves a linear problem exactly; on wide states a short one is cheaper.
-        slots = min(width, self.history or (10 if width <= 32 else 5))
-        image = state.x + self.damping * state.residual
-        basis = empty_basis(self.system.be, slots, state.x)
-        return Memory(basis, 0 * state.spent - 1, image, state.residual, state.norm, state.idle < 0)
+        basis = empty_basis(self.system.be, min(width, self.history or (10 if width <= 16 else 5)), state.x)
+        return Memory(
+            basis,
+            zero - 1,
+            zero + (1 if self.stride is None else self.stride),
+            state.x,
+            state.residual,
+            state.norm,
+            state.idle < 0,
+        )
 
     def step(self, state: State, memory: Memory, budget: Array) -> tuple[Array, Memory, Array]:
         be, control = self.system.be, self.system.be.control
-        image = state.x + self.damping * state.residual
+        image, count = state.x + self.damping * state.residual, control.minimum(memory.stride, budget)
+        if self.stride is not None:
+            image = be.repeat(count - 1, self.system.relaxed(self.damping), image)
+        change = image - state.x
+        norm = self.system.norm(change)
+
         slot = control.maximum(memory.slot, 0)
-        unit = column(be, 1 / memory.norm, image)
-        noise = column(be, self.system.eps * self.system.norm(image) / memory.norm, image)
-        differences = (state.residual - memory.residual) * unit, (image - memory.image) * unit
-        basis, _, _ = extend(be, memory.basis, slot, *differences, noise / 4)
-        proposal = image - be.combine(basis.steps, be.project(basis.directions, state.residual, slot + 1))
+        unit = column(be, (memory.slot >= 0) / memory.norm, image)
+        noise = column(be, self.system.eps * self.system.norm(image) / (2 * memory.norm), image)
+        basis, _, _ = extend(
+            be, memory.basis, slot, (change - memory.change) * unit, (image - memory.image) * unit, noise
+        )
+        proposal = image - be.combine(basis.steps, be.project(basis.directions, change, slot + 1))
 
         # An extrapolation that made things worse is replaced by the plain step that it displaced.
-        ceiling = control.maximum(memory.norm, TOLERATED_GROWTH * state.best_norm)
-        kept = ~memory.extrapolated | (state.norm <= ceiling)
+        kept = (
+            ~memory.extrapolated | (norm <= memory.norm) | (state.norm <= TOLERATED_GROWTH * state.best_norm)
+        )
+        # Several steps at a time can close on a cycle, which single steps cannot.
+        cycling = (memory.stride > 1) & (state.active & (state.idle >= IDLE_STRIDES * memory.stride)).any()
         return (
             be.select(kept, proposal, memory.image),
             Memory(
                 basis,
-                (memory.slot + 1) % len(basis.steps),
+                control.where(cycling, -1, (memory.slot + 1) % len(basis.steps)),
+                control.where(cycling, 1, memory.stride),
                 be.select(kept, image, memory.image),
-                be.select(kept, state.residual, memory.residual),
-                control.where(kept, state.norm, memory.norm),
-                kept & (memory.slot >= 0),
+                be.select(kept, change, memory.change),
+                control.where(kept, norm, memory.norm),
+                kept & (memory.slot >= 0) & ~cycling,
             ),
-            1,
+            count,
         )

@@ -1,42 +1,16 @@
 """When a residual counts as zero. Every rule is relative, so it holds at any scale."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from silva_bench.backends import Array, Backend, Map
+from silva_bench.solvers.driver import Gauge, State, begin
 
 ROUNDING_FLOOR = 8
 """In units of eps: no tolerance is tighter."""
 STALLED_FLOOR = 64
 """In units of eps: what is accepted once the residual has stopped falling."""
-
-
-class Gauge(NamedTuple):
-    """The size of a residual, as control values per row."""
-
-    norm: Array
-    excess: Array
-    """The residual in multiples of what the tolerance allows."""
-    rounding: Array
-    """The residual that rounding alone leaves at this point."""
-    at_floor: Array
-    """Whether the residual would be accepted if it could not be lowered."""
-
-
-class System(Protocol):
-    """Equations `residual(x) = 0`, signed so that the Newton step is `x - inv(d residual / dx) @ residual`."""
-
-    @property
-    def be(self) -> Backend: ...
-
-    @property
-    def residual(self) -> Map: ...
-
-    @property
-    def evaluate(self) -> Callable[[Array], tuple[Array, Gauge]]: ...
 
 
 def epsilon(be: Backend, like: Array) -> float:
@@ -77,17 +51,24 @@ class FixedPoint:
     """`x = f(x)`, to `tol |x|`; or, given `rhs`, the linear `x = f(x) = rhs + J x`, to `tol |rhs|`."""
 
     def __init__(
-        self, be: Backend, f: Map, start: Array, first_residual: Array, tol: float, linear: bool
+        self, be: Backend, f: Map, start: Array, first_residual: Array, tol: float | Array, linear: bool
     ) -> None:
         self.be, self.f, self.eps = be, f, epsilon(be, start)
         self.norm = Ruler(be, abs(start) + abs(first_residual))
-        self.start_norm = self.norm(start)
-        self.relative = max(0 if linear else tol, ROUNDING_FLOOR * self.eps)
+        self.scale = self.norm(start)
+        self.relative = ROUNDING_FLOOR * self.eps if linear else max(tol, ROUNDING_FLOOR * self.eps)
         # A state below the rounding of its start is zero; without this a root at zero is never reached.
-        self.absolute = tol * (self.norm(first_residual) if linear else self.eps * self.start_norm)
+        self.absolute = tol * (self.norm(first_residual) if linear else self.eps * self.scale)
 
     def residual(self, x: Array) -> Array:
         return self.f(x) - x
+
+    def relaxed(self, damping: float) -> Map:
+        return self.f if damping == 1 else lambda x: x + damping * self.residual(x)
+
+    def begin(self, x: Array, residual: Array, peak: Array = 0, spent: Array = 0) -> State:
+        gauge = self.gauge(self.norm(residual), self.norm(x))
+        return begin(self.be, x, residual, gauge, self.be.control.maximum(self.scale, peak), spent)
 
     def evaluate(self, x: Array) -> tuple[Array, Gauge]:
         residual = self.residual(x)
@@ -105,11 +86,14 @@ class FixedPoint:
 class Linear:
     """`product(x) = rhs` for an operator of any norm, to `tol |rhs|`."""
 
-    def __init__(self, be: Backend, product: Map, rhs: Array, tol: float | Array) -> None:
+    def __init__(
+        self, be: Backend, product: Map, rhs: Array, tol: float | Array, measures_floor: bool = True
+    ) -> None:
+        self.measures_floor = measures_floor
         self.be, self.product, self.rhs, self.eps = be, product, rhs, epsilon(be, rhs)
         self.norm = Ruler(be, rhs)
-        self.rhs_norm = self.norm(rhs)
-        self.allowed = be.control.maximum(tol, ROUNDING_FLOOR * self.eps) * self.rhs_norm
+        self.scale = self.norm(rhs)
+        self.allowed = be.control.maximum(tol, ROUNDING_FLOOR * self.eps) * self.scale
 
     def residual(self, x: Array) -> Array:
         return self.rhs - self.product(x)
@@ -117,11 +101,13 @@ class Linear:
     def evaluate(self, x: Array) -> tuple[Array, Gauge]:
         residual = self.residual(x)
         norm = self.norm(residual)
+        if not self.measures_floor:
+            return residual, self.gauge(norm, 0 * norm)
         unmet = (norm > self.allowed).any()
         terms = self.be.cond(
             unmet, lambda: self.norm(self.product(x * scatter(self.be, x))), lambda: 0 * norm
         )
-        return residual, self.gauge(norm, self.eps * (terms + self.rhs_norm))
+        return residual, self.gauge(norm, self.eps * (terms + self.scale))
 
     def gauge(self, norm: Array, rounding: Array) -> Gauge:
         return Gauge(norm, ratio(self.be, norm, self.allowed), rounding, norm <= STALLED_FLOOR * rounding)
@@ -137,6 +123,8 @@ class Root:
     be: Backend
     residual: Map
     tol: float
+    scale = np.inf
+    """Each equation is sized by itself, so the residual need not fall from a peak."""
     plain: int = 0
     """This many leading equations have the form `x - g(x)` and are held to `x`: stricter when they are stiff."""
     fixed_terms: Map | None = None

@@ -1,13 +1,42 @@
 """The one loop behind every solver: step, evaluate the true residual, judge each row."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
-from silva_bench.backends import Array, Backend
-from silva_bench.solvers.criteria import Gauge, System
+from silva_bench.backends import Array, Backend, Map
 from silva_bench.solvers.status import Outcome, Status
 
 REQUIRED_FALL = 0.01
 """A residual must fall to this share of its peak. Otherwise x = x + 1 passes once x is large enough."""
+
+
+class Gauge(NamedTuple):
+    """The size of a residual, as control values per row."""
+
+    norm: Array
+    excess: Array
+    """The residual in multiples of what the tolerance allows."""
+    rounding: Array
+    """The residual that rounding alone leaves at this point."""
+    at_floor: Array
+    """Whether the residual would be accepted if it could not be lowered."""
+
+
+class System(Protocol):
+    """Equations `residual(x) = 0`, signed so that the Newton step is `x - inv(d residual / dx) @ residual`."""
+
+    @property
+    def be(self) -> Backend: ...
+
+    @property
+    def scale(self) -> Array:
+        """The size of the start, in the residual's units."""
+
+    @property
+    def residual(self) -> Map: ...
+
+    @property
+    def evaluate(self) -> Callable[[Array], tuple[Array, Gauge]]: ...
 
 
 class State(NamedTuple):
@@ -28,6 +57,10 @@ class State(NamedTuple):
     @property
     def active(self) -> Array:
         return self.status == Status.MAX_ITER
+
+    @property
+    def converged(self) -> Array:
+        return self.status == Status.CONVERGED
 
     @property
     def outcome(self) -> Outcome:
@@ -65,7 +98,7 @@ def begin(be: Backend, x: Array, residual: Array, gauge: Gauge, scale: Array, sp
     """The state at a start point; `scale` is its size in the residual's units."""
     control = be.control
     peak = control.maximum(gauge.norm, scale)
-    met = (gauge.excess <= 1) & (gauge.norm <= REQUIRED_FALL * peak)
+    met = (gauge.excess <= 1) & (control.maximum(gauge.norm, gauge.rounding) <= REQUIRED_FALL * peak)
     finite = control.isfinite(gauge.norm)
     status = _status(be, met & finite, ~finite, False)
     idle = control.zeros_like(status)

@@ -68,10 +68,10 @@ def solve_linear(system: Linear, method: Method, max_iter: int, guess: Array = N
     be = system.be
     if guess is None:
         x, residual = be.xp.zeros_like(system.rhs), system.rhs
-        gauge = system.gauge(system.rhs_norm, 0 * system.rhs_norm)
+        gauge = system.gauge(system.scale, 0 * system.scale)
     else:
         x, (residual, gauge) = guess, system.evaluate(guess)
-    state, _ = iterate(system, method, begin(be, x, residual, gauge, system.rhs_norm), max_iter)
+    state, _ = iterate(system, method, begin(be, x, residual, gauge, system.scale), max_iter)
     return state.x, state.outcome
 
 

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from silva_bench.backends import Array, Backend, Map
-from silva_bench.solvers.criteria import System
+from silva_bench.backends import Array, Map
 from silva_bench.solvers.dense import jacobians, require_dense_size
-from silva_bench.solvers.driver import Method, State, begin, column, iterate
+from silva_bench.solvers.driver import Method, State, System, begin, column, iterate
 from silva_bench.solvers.gmres import gmres
 
 SHORTEST_STEP = 1 / 16
@@ -82,30 +81,20 @@ class Newton(Method):
         return x, memory._replace(exact=exact, factors=factors), 1
 
 
-def unfactored(be: Backend, like: Array) -> tuple[Array, Array]:
-    """Factors with a zero pivot, which `DenseNewton` replaces before use."""
-    rows, width = require_dense_size(like)
-    return be.zeros((rows, width, width), like), be.xp.zeros_like(like, dtype=be.xp.int32)
-
-
 class DenseNewton(Newton):
-    """Keeps a factorisation, its own or that of an earlier solve, while it converges fast."""
+    """Keeps its factorisation while that converges fast."""
 
     def __init__(
-        self,
-        system: System,
-        damping: float,
-        ridge: float = 0.0,
-        factors: Any = None,
-        matrices: Map | None = None,
+        self, system: System, damping: float, ridge: float = 0.0, matrices: Map | None = None
     ) -> None:
         """`matrices(x)` stands in for minus the residual's Jacobians."""
         super().__init__(system, damping, ridge)
-        self.factors = factors
         self.matrices = matrices or (lambda x: -jacobians(self.be, system.residual, x))
 
     def first_factors(self, state: State) -> Any:
-        return self.factors or unfactored(self.be, state.x)
+        """A zero pivot, which asks for a factorisation."""
+        be, (rows, width) = self.be, require_dense_size(state.x)
+        return be.zeros((rows, width, width), state.x), be.xp.ones_like(state.x, dtype=be.xp.int32)
 
     def direction(self, state: State, memory: Memory, stale: Array) -> tuple[Array, Array, Any]:
         be = self.be
@@ -147,9 +136,8 @@ class KrylovNewton(Newton):
         return step, state.active, ()
 
 
-def find_root(method: Newton, start: Array, max_iter: int) -> tuple[State, Any]:
-    """The final state, and factors that a similar solve can start from."""
-    # A root's criterion sizes each equation itself, so the residual need not fall from a peak.
-    state = begin(method.be, start, *method.system.evaluate(start), np.inf)
-    state, memory = iterate(method.system, method, state, max_iter)
-    return state, memory.factors
+def find_root(method: Newton, start: Array, max_iter: int, spent: Array = 0) -> State:
+    system = method.system
+    return iterate(
+        system, method, begin(system.be, start, *system.evaluate(start), system.scale, spent), max_iter
+    )[0]

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from silva_bench.backends import Array
-from silva_bench.solvers.criteria import FixedPoint
+from silva_bench.backends import Array, Backend, Map
 from silva_bench.solvers.driver import Method, State
 
 FIRST_BURST = 3
@@ -18,33 +17,36 @@ class Picard(Method):
 
 
 class Bursts(Method):
-    """Plain steps with no test between them, as many as the observed contraction says are left.
+    """Steps `x + gain(residual(x))` with no test between them, as many as their contraction says are left.
 
-    It gives way as soon as more than `limit` would be needed.
+    `advance` is that step as a function of x. The method gives way once more than `limit` would be needed.
+    Its memory is an earlier residual norm and the number of steps since.
     """
 
-    def __init__(self, system: FixedPoint, damping: float, limit: int) -> None:
-        self.system, self.damping, self.limit = system, damping, limit
+    def __init__(self, be: Backend, gain: Map, advance: Map, limit: int) -> None:
+        self.be, self.gain, self.advance, self.limit = be, gain, advance, limit
 
     def start(self, state: State) -> tuple[Array, Array]:
         return state.norm, 0 * state.spent
 
-    def _needed(self, state: State, memory: tuple[Array, Array]) -> Array:
-        control = self.system.be.control
+    def needed(self, state: State, memory: tuple[Array, Array]) -> Array:
+        """The further steps that each row needs: below zero if it took too many."""
+        control = self.be.control
         earlier_norm, count = memory
         fall = control.log(earlier_norm / state.norm)
-        needed = control.where(fall > 0, count * control.log(state.excess) / fall, control.inf)
-        return control.where(count == 0, FIRST_BURST, control.where(state.active, needed, 0).max())
+        return control.where(fall > 0, count * control.log(state.excess) / fall, control.inf)
+
+    def _length(self, state: State, memory: tuple[Array, Array]) -> Array:
+        control = self.be.control
+        longest = control.where(state.active, self.needed(state, memory), 0).max()
+        return control.where(memory[1] == 0, FIRST_BURST, longest)
 
     def wanted(self, state: State, memory: tuple[Array, Array]) -> Array:
-        return self._needed(state, memory) <= self.limit
+        return self._length(state, memory) <= self.limit
 
     def step(self, state: State, memory: tuple[Array, Array], budget: Array) -> tuple[Array, Any, Array]:
-        be, f, damping = self.system.be, self.system.f, self.damping
-        needed = be.control.ceil(self._needed(state, memory)).astype("int32")
-        count = be.control.minimum(be.control.maximum(needed, 1), budget)
-        if damping == 1:
-            x = be.repeat(count - 1, f, state.x + state.residual)
-        else:
-            x = be.repeat(count - 1, lambda x: x + damping * (f(x) - x), state.x + damping * state.residual)
+        control = self.be.control
+        length = control.ceil(self._length(state, memory)).astype("int32")
+        count = control.minimum(control.maximum(length, 1), budget)
+        x = self.be.repeat(count - 1, self.advance, state.x + self.gain(state.residual))
         return x, (state.norm, count), count

@@ -11,6 +11,7 @@ from silva_bench.constructions import adversarial, factor, layers, physics
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.dae import Integrator
 from silva_bench.constructions.graph import graph_config
+from silva_bench.constructions.stage_solver import StageSolver
 from silva_bench.constructions.tableaux import make_tableau
 from silva_bench.constructions.validation import build_settings, require_layer_size, require_like
 
@@ -74,13 +75,13 @@ class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
 
 
 class SILVAImplicitDAEStep(layers.DAELayer, Module):
-    """An implicit Runge-Kutta step. `options` are the fields of `Integrator`."""
+    """An implicit Runge-Kutta step. `options` are the fields of `StageSolver`."""
 
     def __init__(
         self, tableau: str | None = None, *, a: Any = None, b: Any = None, c: Any = None, **options: Any
     ) -> None:
         super().__init__()
-        self.integrator = build_settings(Integrator, make_tableau(tableau, a, b, c), **options)
+        self.integrator = Integrator(make_tableau(tableau, a, b, c), build_settings(StageSolver, **options))
 
 
 class DEQFactor(factor.Factor, Module):

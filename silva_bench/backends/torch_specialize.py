@@ -1,0 +1,102 @@
+"""A float32 copy of a function that a loop calls many times, replayed from a record of its operations."""
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from silva_bench.backends.base import Array, Map, Specialized
+
+
+class _Slot(int):
+    """The place of a value that depends on the argument."""
+
+
+def _narrow(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.detach().float() if value.dtype == torch.float64 else value
+    if type(value) in (list, tuple):
+        return list(map(_narrow, value))
+    return torch.float32 if value is torch.float64 else value
+
+
+def _tensors(result: Any) -> Any:
+    return result if isinstance(result, tuple | list) else (result,)
+
+
+class _Tape(TorchDispatchMode):
+    """Records what depends on the argument; all else is a constant, worked out once."""
+
+    def __init__(self, argument: Array) -> None:
+        super().__init__()
+        self.values = [argument]
+        self.slots = {id(argument): _Slot(0)}
+        self.steps: list[tuple[Any, list[Any], dict[str, Any]]] = []
+        self.replayable = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Otherwise the first use imports the compiler, which takes seconds.
+        return False
+
+    def _mark(self, value: Any, found: list[_Slot]) -> Any:
+        if type(value) in (list, tuple):
+            return [self._mark(entry, found) for entry in value]
+        if id(value) in self.slots:
+            found.append(self.slots[id(value)])
+            return found[-1]
+        return value
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        found: list[_Slot] = []
+        operands = self._mark(args, found)
+        outputs = _tensors(result)
+        writes_a_constant = func._schema.is_mutable and not isinstance(operands[0], _Slot)
+        reads_a_value = found and not all(
+            output is None or isinstance(output, torch.Tensor) for output in outputs
+        )
+        if writes_a_constant or reads_a_value or torch.Tag.nondeterministic_seeded in func.tags:
+            self.replayable = False
+        elif found:
+            self.steps.append((func, operands, kwargs or {}))
+            for output in outputs:
+                if output is not None:
+                    self.slots[id(output)] = _Slot(len(self.values))
+                self.values.append(output)
+        return result
+
+
+def _fill(operands: list[Any], values: list[Array]) -> list[Any]:
+    return [values[v] if type(v) is _Slot else _fill(v, values) if type(v) is list else v for v in operands]
+
+
+def _replay(tape: _Tape, result: _Slot) -> Map:
+    steps = [
+        (func._op, _narrow(operands), {name: _narrow(value) for name, value in options.items()})
+        for func, operands, options in tape.steps
+    ]
+
+    def rough(x: Array) -> Array:
+        values = [x]
+        for operation, operands, options in steps:
+            values.extend(_tensors(operation(*_fill(operands, values), **options)))
+        return values[result]
+
+    return rough
+
+
+def specialize(function: Map, example: Array, narrow: bool) -> Specialized:
+    if not narrow:
+        return Specialized(function(example), function, None)
+    with _Tape(example) as tape:
+        value = function(example)
+    if not tape.replayable or id(value) not in tape.slots:
+        return Specialized(value, function, None)
+    rough = _replay(tape, tape.slots[id(value)])
+    try:
+        faithful = rough(example.float()).dtype == torch.float32
+    except RuntimeError:
+        # Some operations, complex ones among them, cannot mix precisions.
+        faithful = False
+    return Specialized(value, function, rough if faithful else None)

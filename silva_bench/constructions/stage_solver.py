@@ -1,0 +1,140 @@
+"""How the stage equations and their adjoint are solved."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from silva_bench.backends import Array, Backend, Map
+from silva_bench.constructions.config import SolverConfig
+from silva_bench.constructions.linear import transpose
+from silva_bench.constructions.stages import Stages
+from silva_bench.constructions.validation import require_count, require_number
+from silva_bench.errors import InputError, require_choice
+from silva_bench.solvers.chord import Chord, shared_chord, try_chord
+from silva_bench.solvers.criteria import Linear, Root, tolerance
+from silva_bench.solvers.dense import jacobians, solve_dense
+from silva_bench.solvers.driver import State
+from silva_bench.solvers.gmres import gmres
+from silva_bench.solvers.newton import DenseNewton, Krylov, KrylovNewton, Newton, find_root
+from silva_bench.solvers.status import Outcome, SolveReport, Supervisor
+
+STAGE_SOLVERS = ("auto", "dense", "gmres")
+DENSE_LINEAR_THRESHOLD = 128
+MAX_CHORD_WIDTH = 1024
+STAGE_REMEDY = "Check the inputs and that the system has index 1, take a smaller step, or raise max_iter."
+ADJOINT_REMEDY = (
+    "Raise linear_max_iter or linear_restart, give a preconditioner, or try linear_solver='dense'."
+)
+
+
+@dataclass(frozen=True)
+class StageSolver:
+    """The settings of `SILVAImplicitDAEStep`; each is described in docs/constructions.md."""
+
+    max_iter: int = 50
+    tol: float | None = None
+    damping: float = 1.0
+    ridge: float = 0.0
+    linear_solver: str = "auto"
+    dense_linear_threshold: int = DENSE_LINEAR_THRESHOLD
+    linear_max_iter: int = 1000
+    linear_tol: float | None = None
+    linear_restart: int = 30
+    preconditioner: Map | None = None
+    on_failure: str = "raise"
+    monitor: Callable[[SolveReport], None] | None = None
+
+    def __post_init__(self) -> None:
+        SolverConfig(max_iter=self.max_iter, tol=self.tol, on_failure=self.on_failure, monitor=self.monitor)
+        require_choice("linear_solver", self.linear_solver, STAGE_SOLVERS)
+        require_number("damping", self.damping, positive=True, most=1)
+        require_number("ridge", self.ridge)
+        require_count("dense_linear_threshold", self.dense_linear_threshold, least=0)
+        require_count("linear_max_iter", self.linear_max_iter)
+        require_count("linear_restart", self.linear_restart)
+        if self.linear_tol is not None:
+            require_number("linear_tol", self.linear_tol, positive=True, most=1)
+        if self.preconditioner is not None and self.linear_solver == "dense":
+            raise InputError("a preconditioner needs linear_solver='gmres'")
+
+    def is_dense(self, unknowns: int) -> bool:
+        if self.linear_solver == "auto":
+            return unknowns <= self.dense_linear_threshold and self.preconditioner is None
+        return self.linear_solver == "dense"
+
+    def first_chord(self, samples: Stages, solves: int) -> Chord | None:
+        """A shared inverse from a few `samples`, if `solves` stage systems are enough to repay it."""
+        be, guess = samples.be, samples.guess()
+        plain = (self.linear_solver, self.damping, self.ridge, self.preconditioner) == ("auto", 1, 0, None)
+        if not plain or solves < 4 or guess.shape[1] > min(MAX_CHORD_WIDTH, 40 * solves):
+            return None
+        return be.detached(lambda: shared_chord(be, -jacobians(be, samples.residual, guess)))
+
+    def _preconditioner(self, be: Backend) -> Map | None:
+        return None if self.preconditioner is None else be.vmap(self.preconditioner)
+
+    def _newton(self, root: Root, unknowns: int) -> Newton:
+        if self.is_dense(unknowns):
+            return DenseNewton(root, self.damping, self.ridge)
+        krylov = Krylov(
+            self.linear_tol, self.linear_max_iter, self.linear_restart, self._preconditioner(root.be)
+        )
+        return KrylovNewton(root, self.damping, self.ridge, krylov)
+
+    def _forward(self, root: Root, guess: Array, chord: Chord | None) -> tuple[Array, Array, Outcome, Array]:
+        be, newton = root.be, self._newton(root, guess.shape[1])
+
+        def summary(state: State) -> tuple[Array, Array, Outcome]:
+            return state.x, state.residual, state.outcome
+
+        if chord is None:
+            return *summary(find_root(newton, guess, self.max_iter)), None
+        state, steps = try_chord(root, *chord, guess, root.residual(guess), self.max_iter)
+        start = be.select(state.converged, state.x, guess)
+        return *be.cond(
+            steps > 0,
+            lambda: summary(state),
+            lambda: summary(find_root(newton, start, self.max_iter, state.spent)),
+        ), steps
+
+    def _adjoint(
+        self, be: Backend, operator: Map, rhs: Array, transposed: bool, chord: Chord | None
+    ) -> tuple[Array, Outcome]:
+        tol = tolerance(be, self.tol, rhs)
+
+        def thorough() -> tuple[Array, Outcome]:
+            if self.is_dense(rhs.shape[1]):
+                return solve_dense(be, operator, rhs, tol)
+            inverse = self._preconditioner(be)
+            inverse = transpose(be, inverse, rhs) if transposed else inverse
+            return gmres(be, operator, rhs, tol, self.linear_max_iter, self.linear_restart, inverse)
+
+        if chord is None:
+            return thorough()
+        inverse, zero = chord.inverse.mT if transposed else chord.inverse, be.xp.zeros_like(rhs)
+        system = Linear(be, operator, rhs, tol, measures_floor=False)
+        state, steps = try_chord(
+            system, inverse, chord.steps + (chord.steps > 0), zero, rhs, self.linear_max_iter
+        )
+        return be.cond(steps > 0, lambda: (state.x, state.outcome), thorough)
+
+    def solve(
+        self, stages: Stages, earlier_size: Array, chord: Chord | None
+    ) -> tuple[Array, Array, Outcome, Chord | None]:
+        """The differentiable root, its residual and outcome, and the chord for the next step."""
+        be, guess = stages.be, stages.guess()
+        root = Root(
+            be,
+            stages.residual,
+            tolerance(be, self.tol, guess),
+            stages.differential_size,
+            earlier_size=earlier_size,
+        )
+        u, residual, outcome, steps = be.detached(lambda: self._forward(root, be.stop_gradient(guess), chord))
+        u = Supervisor("stage", STAGE_REMEDY, self.on_failure, self.monitor).review(be, u, outcome)
+        chord = None if chord is None else chord._replace(steps=steps)
+
+        def adjoint(product: Map, rhs: Array, transposed: bool) -> Array:
+            solved = self._adjoint(be, lambda v: -product(v), rhs, transposed, chord)
+            return Supervisor("adjoint", ADJOINT_REMEDY, self.on_failure, self.monitor).review(be, *solved)
+
+        return be.implicit(stages.residual, u, adjoint, fixed_point=False), residual, outcome, chord

@@ -1,0 +1,44 @@
+"""Chord steps with one inverse Jacobian that a whole batch, and a whole rollout, share.
+
+A step is then a single matrix product. It is a first attempt: rows that it leaves go on to Newton.
+"""
+
+from typing import NamedTuple
+
+from silva_bench.backends import Array, Backend
+from silva_bench.solvers.driver import State, System, begin, iterate
+from silva_bench.solvers.picard import FIRST_BURST, Bursts
+
+CHORD_STEPS = 24
+
+
+class Chord(NamedTuple):
+    inverse: Array
+    steps: Array
+    """How many steps to take before the first test; 0 once the inverse has stopped serving."""
+
+
+def shared_chord(be: Backend, matrices: Array) -> Chord:
+    """`matrices` holds minus the residual's Jacobian for a few samples."""
+    return Chord(be.inverse(be.xp.mean(matrices, axis=0)), be.control.asarray(FIRST_BURST, dtype="int32"))
+
+
+def try_chord(
+    system: System, inverse: Array, steps: Array, start: Array, residual: Array, max_iter: int
+) -> tuple[State, Array]:
+    """The state reached from `start`, whose residual is given, and the `steps` for the next such solve."""
+    be, control = system.be, system.be.control
+    limit = min(CHORD_STEPS, max_iter // 2)
+
+    def gain(residual: Array) -> Array:
+        return residual @ inverse.mT
+
+    bursts = Bursts(be, gain, lambda x: x + gain(system.residual(x)), limit)
+    steps = control.minimum(steps, max(limit, 1))
+    x = be.repeat(steps - 1, bursts.advance, start + gain(residual))
+    first_norm = be.to_control(be.xp.max(abs(residual), axis=1))
+    state = begin(be, x, *system.evaluate(x), system.scale, steps)
+    state, _ = iterate(system, bursts, state, limit, (first_norm, steps))
+    spare = control.nan_to_num(bursts.needed(state, (first_norm, state.spent)), posinf=0, neginf=-1).max()
+    next_steps = control.clip(state.spent + control.ceil(spare + 0.3), 1, CHORD_STEPS).astype("int32")
+    return state, next_steps * state.converged.all()
