@@ -27,7 +27,8 @@ def network_params(rng: np.random.Generator, width: int, outputs: int, contracti
         "inner_bias": 0.3 * rng.normal(size=width),
         "outer": matrix_with_norm(rng, width, contraction),
         "readout": rng.normal(size=(outputs, width)) / np.sqrt(width),
-        "readout_bias": rng.normal(size=outputs),
+        # Far from any registered solution: a term near zero has a gradient that is all cancellation.
+        "readout_bias": -rng.uniform(2, 2.5, outputs),
     }
 
 

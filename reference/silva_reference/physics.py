@@ -55,6 +55,13 @@ class PhysicsLoss:
     def condition(self) -> float:
         return float(np.linalg.norm(self._inverse, 2, axis=(1, 2)).max())
 
+    @property
+    def uncancelled_rate(self) -> float:
+        """The size of the time derivative if nothing cancelled in the readout."""
+        in_time = _linearise(self.params, self.root, self._all_times)[2]
+        state_rate = np.einsum("mij,mj->mi", self._inverse, in_time)[1:]
+        return float(np.linalg.norm(self.params[5], 2) * np.linalg.norm(state_rate))
+
     def evaluate(self, params: Inputs, through_root: str = "implicit") -> dict[str, np.ndarray]:
         """Everything at parameters a complex step away from `self.params`.
 

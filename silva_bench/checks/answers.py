@@ -27,10 +27,11 @@ def over(equation: Callable[..., Array], xp: Any) -> Callable[..., Array]:
 
 
 def unpack(returned: Any) -> Answer:
-    z, converged, report = (*returned, {})[:3] if isinstance(returned, tuple) else (returned, True, {})
-    return {"z": z, "converged": converged} | {
-        key: report[key] for key in ("residual", "iterations") if key in report
-    }
+    if not isinstance(returned, tuple):
+        return {"z": returned, "converged": True}
+    z, converged, *reports = returned
+    facts = {key: report[key] for report in reports for key in ("residual", "iterations") if key in report}
+    return {"z": z, "converged": converged} | facts
 
 
 def forward(

@@ -1,6 +1,7 @@
 """Root and gradient over a searched space of problems, and the two backends against each other."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ def implicit_is_reference(trial: Trial) -> Iterator[Record]:
     double = trial.case.dtype == "float64"
     # An absolute tolerance is vacuous for tiny roots and unattainable for huge ones.
     scales = [1.0, 1e-6, 1e6] if trial.subject.relative else [1.0, 0.1, 10.0] if double else [1.0]
-    choices = {
+    choices: dict[str, Any] = {
         "shape": SHAPES if trial.thorough or not trial.subject.compiles else [(BATCH, WIDTH)],
         "contraction": [0.0, 0.5, 0.9, 0.99] if double else [0.0, 0.5, 0.9],
         "matrix": ["general", "non-normal", "slow"],

@@ -102,7 +102,7 @@ def reported_residual(trial: Trial) -> Iterator[Record]:
 )
 def reported_iterations(trial: Trial) -> Iterator[Record]:
     """Picard's and Anderson's reported iterations match the evaluations counted from outside."""
-    calls = []
+    calls: list[None] = []
 
     def counted(xp: Any, params: tuple[Array, ...], z: Array) -> Array:
         calls.append(None)

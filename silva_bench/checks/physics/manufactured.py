@@ -50,7 +50,7 @@ def _run(trial: Trial, params: Any, inputs: Any, *mix: Any, **settings: Any) -> 
 def exact_trajectory(trial: Trial) -> Iterator[Record]:
     """A transition built on the ODE's solution gives that solution, its derivative and no loss."""
     problem = trial.problem
-    width, times = len(problem.initial_state), np.linspace(*problem.span, 21)
+    width, times = len(problem.initial_state), np.linspace(problem.span[0], problem.span[1], 21)
     params = (*problem.exponentials, matrix_with_norm(trial.rng, width, CONTRACTION))
     inputs = calling.inputs_for(times, width, times[0], problem.initial_state)
     outputs = _run(trial, params, inputs, transition=manufactured_transition, dynamics=problem.dynamics)

@@ -42,7 +42,7 @@ class Network:
         problem, rng = trial.problem, trial.rng
         params = network_params(rng, width, len(problem.initial_state), contraction)
         # The initial time is neither 0 nor a collocation point, which a subject must not assume.
-        initial_time, *times = rng.uniform(*problem.span, points + 1)
+        initial_time, *times = rng.uniform(problem.span[0], problem.span[1], points + 1)
         inputs = calling.inputs_for(np.array(times), width, initial_time, problem.initial_state)
         inputs["probes"] = rng.normal(size=(PROBES, points, width))
         self.names = list(params)
@@ -88,8 +88,8 @@ class Network:
     def judge_values(self, outputs: Outputs) -> Iterator[Record]:
         expected = self.reference.evaluate(self.params)
         for name in ("prediction", "time_derivative", *self.terms):
-            # A term is a squared difference of quantities of size 1, however small it comes out.
-            floor, order = float(name in TERMS), int(name in ("time_derivative", "residual", "total"))
+            floor = self.reference.uncancelled_rate if name == "time_derivative" else 0.0
+            order = int(name in ("time_derivative", "residual", "total"))
             observed = np.squeeze(outputs[name]) if name in TERMS else outputs[name]
             yield self.trial.compare(
                 name, observed, expected[name], self.bound(order), floor=floor, width=self.width
@@ -192,7 +192,7 @@ def small_budget(trial: Trial) -> Iterator[Record]:
 def derivative_is_reference(trial: Trial) -> Iterator[Record]:
     """Values and gradient over searched widths, point counts and contractions, zero weights included."""
     sizes = [(1, 1), (2, 1), (1, 3), (WIDTH, POINTS), (9, 4)]
-    choices = {
+    choices: dict[str, Any] = {
         "size": sizes if trial.thorough or not trial.subject.compiles else [(WIDTH, POINTS)],
         "contraction": [0.0, 0.5, 0.9, 0.99],
         "draw": range(8),
@@ -214,7 +214,7 @@ def backends_agree(trial: Trial) -> Iterator[Record]:
         there = Network(twin).differentiate()
     network = Network(trial)
     here = network.differentiate()
-    for name in ("time_derivative", "total"):
-        yield trial.compare(name, here[name], there[name], 2 * network.bound(1))
+    for name, floor in (("time_derivative", network.reference.uncancelled_rate), ("total", 0.0)):
+        yield trial.compare(name, here[name], there[name], 2 * network.bound(1), floor=floor)
     gradients = (network.along_directions(outputs["gradients"]) for outputs in (here, there))
     yield worst(trial.compare_blocks("gradient", next(gradients), next(gradients), 2 * network.bound(2)))

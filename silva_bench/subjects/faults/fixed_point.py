@@ -10,12 +10,9 @@ from torch.autograd import forward_ad
 from silva_bench.subjects.faults import control, plant_class
 from silva_bench.subjects.faults.plain import Map, Plain, rows, size
 
-DEFINITION: dict[str, Any] = {
-    "relative": True,
-    "modes": {"fixed_point": {"matrix-free": {"solver": "anderson"}}},
-}
-fault = partial(plant_class, function="fixed_point", **DEFINITION)
-control("plain-anderson", fixed_point=Plain().fixed_point, **DEFINITION)
+MODES = {"fixed_point": {"matrix-free": {"solver": "anderson"}}}
+fault = partial(plant_class, function="fixed_point", relative=True, modes=MODES)
+control("plain-anderson", fixed_point=Plain().fixed_point, relative=True, modes=MODES)
 
 
 @fault("success-after-budget")
