@@ -1,6 +1,5 @@
 """Figures as plain data. `drawing` turns them into SVG."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -9,6 +8,8 @@ from silva_bench.reporting.results import Entry, grouped
 
 Point = tuple[float, float]
 Reading = Callable[[Entry], float | None]
+# A diverged value beyond this would overflow the arithmetic of an axis.
+HUGE = 1e100
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Chart:
 
     def shows(self, point: Point) -> bool:
         logarithmic = self.log_x, self.log_y
-        return all(math.isfinite(v) and (v > 0 or not log) for v, log in zip(point, logarithmic, strict=True))
+        return all((1 / HUGE if log else -HUGE) < v < HUGE for v, log in zip(point, logarithmic, strict=True))
 
     @property
     def empty(self) -> bool:
@@ -73,7 +74,7 @@ class HeatMap:
 
     @property
     def empty(self) -> bool:
-        return not any(math.isfinite(value) for row in self.values for value in row)
+        return not any(abs(value) < HUGE for row in self.values for value in row)
 
 
 def points(entries: Iterable[Entry], x: Reading, y: Reading) -> list[Point]:

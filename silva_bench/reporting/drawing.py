@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from silva_bench.records import BACKENDS
-from silva_bench.reporting.charts import Chart, Curve, HeatMap, Point
+from silva_bench.reporting.charts import HUGE, Chart, Curve, HeatMap, Point
 from silva_bench.reporting.words import clip
 
 # Okabe and Ito's palette, which stays distinct under colour blindness, less its faint yellow.
@@ -25,7 +25,7 @@ DASHES = ("-", "--", ":", "-.")
 GREY = "#767676"
 MAX_CURVES = 14
 MAX_POINTS = 400
-MAX_TICKS = 7
+MIN_TICKS, MAX_TICKS = 3, 7
 # A logarithmic axis spans at least this factor, so that what is flat looks flat.
 MIN_RANGE = 4
 SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -142,7 +142,7 @@ def _legend(
 ) -> list[tuple[Line2D, str]]:
     entries = []
     for curve, look in zip(curves, styles, strict=True):
-        name = clip(f"{curve.subject} {curve.variant}", 40)
+        name = clip(f"{curve.subject} {curve.variant}", 48)
         entries.append((look, f"{name}, {curve.note}" if curve.note else name))
     if any(curve.wrong for curve in curves):
         entries.append((CROSS | {"color": GREY}, "wrong result"))
@@ -175,16 +175,16 @@ def _label_ticks(axis: Any, logarithmic: bool) -> None:
     axis.set_minor_locator(NullLocator())
     if not logarithmic:
         whole = all(float(end).is_integer() for end in axis.get_data_interval())
-        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=3))
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=MIN_TICKS))
         return
     low, high = axis.get_view_interval()
     widening = math.sqrt(max(1.0, MIN_RANGE * low / high))
     low, high = low / widening, high * widening
     axis.axes.set(**{f"{axis.axis_name}lim": (low, high)})
     decades = range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 1)
-    for digits in ((1, 2, 3, 5), (1, 2, 5), (1, 3), (1,)):
+    for digits in ((1,), (1, 3), (1, 2, 5), (1, 1.5, 2, 3, 5, 7)):
         ticks = [tick for n in decades for digit in digits if low <= (tick := digit * 10.0**n) <= high]
-        if len(ticks) <= MAX_TICKS:
+        if len(ticks) >= MIN_TICKS:
             break
     ticks = ticks[:: -math.ceil(len(ticks) / MAX_TICKS)]
     plain = ticks[-1] >= 1e-4 and ticks[0] < 1e6
@@ -192,14 +192,14 @@ def _label_ticks(axis: Any, logarithmic: bool) -> None:
 
 
 def _power_of_ten(value: float) -> str:
-    mantissa, exponent = f"{value:.0e}".split("e")
+    mantissa, exponent = f"{value:.1e}".replace(".0", "").split("e")
     return f"{'' if mantissa == '1' else f'{mantissa}×'}10{str(int(exponent)).translate(SUPERSCRIPTS)}"
 
 
 def _draw_heat_map(chart: HeatMap) -> Any:
-    values = np.ma.masked_invalid(chart.values).T
+    values = np.where(np.abs(chart.values) < HUGE, chart.values, np.nan).T
     axes = _canvas(chart, LEFT, 1.05, AXES_HEIGHT, 0.0)
-    largest = float(np.abs(values).max()) or 1.0
+    largest = float(np.nanmax(np.abs(values))) or 1.0
     extent = chart.times[0], chart.times[-1], 0.5, len(values) + 0.5
     look: dict[str, Any] = {"cmap": "RdBu_r", "aspect": "auto", "origin": "lower", "interpolation": "none"}
     image = axes.imshow(values, vmin=-largest, vmax=largest, extent=extent, **look)

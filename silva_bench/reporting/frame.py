@@ -1,15 +1,16 @@
 """Records as a DataFrame and as CSV."""
 
+import csv
+import io
 import json
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from silva_bench.reporting.results import read_runs
 from silva_bench.running import Run
-from silva_bench.running.encoding import to_json
 from silva_bench.running.explain import printable
 
 if TYPE_CHECKING:
@@ -26,37 +27,36 @@ def load_results(*runs: str | Path | Iterable[str | Path]) -> "DataFrame":
 
     The columns are `run`, the fields of a record, and `failed`. An interrupted run opens with a warning.
     """
+    from pandas import DataFrame
+
     paths = [path for run in runs for path in ([run] if isinstance(run, str | os.PathLike) else run)]
     opened = read_runs(paths)
     for run in opened:
         for warning in run.warnings:
             warnings.warn(warning, stacklevel=2)
-    return _frame(_rows(opened))
+    frame = DataFrame(_rows(opened)).astype(dict.fromkeys(MEASURED + COUNTED, float))
+    frame[COUNTED] = frame[COUNTED].convert_dtypes()
+    return frame
 
 
 def csv_text(runs: Sequence[Run]) -> str:
-    rows = [{name: _csv_cell(value) for name, value in row.items()} for row in _rows(runs)]
-    return _frame(rows).to_csv(index=False)
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(next(_rows(runs)))
+    writer.writerows(map(_csv_cell, row.values()) for row in _rows(runs))
+    return text.getvalue()
 
 
-def _rows(runs: Sequence[Run]) -> Iterable[dict[str, Any]]:
+def _rows(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
     for run in runs:
         folder = str(run.path)
         for record in run.records:
             yield {"run": folder, **vars(record), "verdict": record.verdict.value, "failed": record.failed}
 
 
-def _frame(rows: Iterable[dict[str, Any]]) -> "DataFrame":
-    from pandas import DataFrame
-
-    frame = DataFrame(rows).astype(dict.fromkeys(MEASURED + COUNTED, float))
-    frame[COUNTED] = frame[COUNTED].convert_dtypes()
-    return frame
-
-
 def _csv_cell(value: Any) -> Any:
     if isinstance(value, dict):
-        return json.dumps(to_json(value))
+        return json.dumps(value)
     if not isinstance(value, str):
         return value
     text = value if value.isprintable() else printable(value)

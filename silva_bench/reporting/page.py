@@ -47,13 +47,11 @@ def _column_kinds(table: Table) -> list[str]:
 
 def _packed(entries: Sequence[Entry]) -> str:
     """Compressed, a large run stays a small file, and no text in it can end the element that holds it."""
-    rows = [_fields(entry) for entry in entries]
-    data = {
-        "outcomes": OUTCOMES,
-        "failing": FAILING,
-        "columns": list(rows[0]) if rows else [],
-        "rows": [list(row.values()) for row in rows],
-    }
+    # Each text is stored once and referred to by its position, which also makes the page load sooner.
+    texts: dict[str, int] = {}
+    rows = [[texts.setdefault(text, len(texts)) for text in _fields(entry).values()] for entry in entries]
+    columns = list(_fields(entries[0])) if entries else []
+    data = {"outcomes": OUTCOMES, "failing": FAILING, "columns": columns, "texts": list(texts), "rows": rows}
     return _base64(gzip.compress(json.dumps(data).encode(), compresslevel=4, mtime=0))
 
 

@@ -63,14 +63,14 @@ class Results:
         ]
         asked_in = defaultdict(set)
         for r, environment, _ in found:
-            asked_in[r.subject, r.construction, r.problem, r.check].add(environment)
+            asked_in[r.subject, r.construction, r.problem, r.check, r.mode].add(environment)
         repeated = {subject for (subject, *_), environments in asked_in.items() if len(environments) > 1}
         entries = [
             Entry(
                 **vars(r),
                 label=f"{r.subject} (env {environment})" if r.subject in repeated else r.subject,
                 environment=environment,
-                machine=", ".join(filter(None, [r.hardware, r.device != "cpu" and r.device, threads])),
+                machine=", ".join(filter(None, [r.hardware, "" if r.device == "cpu" else r.device, threads])),
             )
             for r, environment, threads in found
         ]

@@ -51,6 +51,25 @@ def test_the_same_runs_give_the_same_figures(store, report, timing):
     assert first and first == second
 
 
+@pytest.mark.parametrize("value", [math.nan, math.inf, 1e308, 1e-320, 0.0])
+def test_a_diverged_result_is_reported_like_any_failure(store, report, record, timing, value):
+    states = [[1.0] * 5, [value] * 5]
+    training = {
+        "curves": {"step": [0, 1, 2], "iae": [1.0, 1.0, value], "loss_total": [1.0, 1.0, value]},
+        "solution": {"times": [0, 1], "predicted": states, "reference": [[1.0] * 5] * 2},
+    }
+    study = {"step_sizes": [0.2, 0.1], "errors": [1.0, value], "expected_order": 1}
+    records = [
+        record("jax", "fail", check="iae", error=value, details=training),
+        record("jax", "fail", check="order", quantity="order", error=value, details=study),
+        timing("jax", 0.1, check="tolerance", error=1e-9),
+        timing("torch", 0.1, check="tolerance", verdict="fail", error=value),
+    ]
+    out = report(store(records), "--format", "markdown")
+    assert "in 3 of 4 records" in (out / "report.md").read_text()
+    assert len(list(out.glob("figures/*.svg"))) == 5
+
+
 def test_a_cut_off_run_opens_and_says_so(store, report, record, capsys):
     run = store([record(), record()])
     results = run / "results.jsonl"

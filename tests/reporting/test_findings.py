@@ -114,7 +114,7 @@ def test_one_subject_under_two_versions_is_two_contenders(store, timing):
         "torch (env 1) auto",
         "2",
     )
-    assert {"": "torch", "env 1": "1", "env 2": "2"} in rows("Environments", old, new)
+    assert {"Name": "torch", "Value": "1", "Env": "1"} in rows("Hardware and versions", old, new)
 
 
 def test_backends_from_separate_environments_are_compared(store, timing):

@@ -60,7 +60,7 @@ def section(results: Results) -> Section:
     charts = [
         chart
         for machine, same in grouped(pairs, lambda pair: pair.jax[0].machine).items()
-        for chart in _charts(same, f"one point for each case{results.on(machine)}")
+        for chart in _charts(same, f"a point for each case{results.on(machine)}")
     ]
     return Section("torch against JAX", notes, charts, tables, in_pairs=True)
 
@@ -100,7 +100,7 @@ def _charts(pairs: list[Pair], subtitle: str) -> Iterator[Chart]:
     for quantity in [*READINGS, None]:
         yield Chart(
             title=f"{quantity}, torch over JAX" if quantity else "Calls until compiling pays",
-            subtitle=subtitle,
+            subtitle=subtitle if quantity else f"{subtitle}; none where it never pays",
             x_label="width",
             y_label="torch / JAX" if quantity else "calls",
             lines=False,

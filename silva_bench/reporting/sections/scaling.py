@@ -16,6 +16,8 @@ from silva_bench.reporting.measurements import WIDTH_STUDIES, is_exact, memory_m
 from silva_bench.reporting.results import Entry, Results, grouped
 
 MATRIX_FREE = ("matrix-free", "gmres")
+Meter = tuple[str, str, Reading]
+"""A quantity's name, its axis label, and how to read it."""
 TIME = "Time", measurements.TIME, time_ms
 MEMORY = "Memory", measurements.MEMORY, memory_mb
 
@@ -46,22 +48,24 @@ def section(results: Results) -> Section:
 
 
 def other_sizes(results: Results) -> Section:
-    charts = []
-    for study, axis, fixed, meters in (
-        ("iterations", "iteration budget", ("width", "batch"), [MEMORY]),
-        ("batch", "batch size", ("width",), [TIME, MEMORY]),
-    ):
-        groups = grouped(timed(results, study), lambda entry, fixed=fixed: sized(results, entry, *fixed))
-        charts += [
-            _chart(entries, workload, meter, axis, _varied)
-            for workload, entries in groups.items()
-            for meter in meters
-        ]
+    charts = [
+        *_study(results, "iterations", "iteration budget", ("width", "batch"), [MEMORY]),
+        *_study(results, "batch", "batch size", ("width",), [TIME, MEMORY]),
+    ]
     note = (
         "An implicit gradient keeps no iterates, so its memory should be flat in the budget. "
-        "Unrolling keeps them all."
+        "Unrolling keeps them all. A slope is the exponent between the last two points."
     )
     return Section("Against iterations and batch size", [note], charts)
+
+
+def _study(
+    results: Results, study: str, axis: str, fixed: Sequence[str], meters: Sequence[Meter]
+) -> Iterator[Chart]:
+    for workload, entries in grouped(
+        timed(results, study), lambda entry: sized(results, entry, *fixed)
+    ).items():
+        yield from (_chart(entries, workload, meter, axis, _varied) for meter in meters)
 
 
 def _width(entry: Entry) -> float | None:
@@ -72,9 +76,7 @@ def _varied(entry: Entry) -> float | None:
     return entry.settings.get(AXES[entry.check])
 
 
-def _chart(
-    entries: list[Entry], workload: str, meter: tuple[str, str, Reading], axis: str, x: Reading
-) -> Chart:
+def _chart(entries: list[Entry], workload: str, meter: Meter, axis: str, x: Reading) -> Chart:
     name, unit, y = meter
     fitted = [replace(curve, note=_slope(curve.points, axis)) for curve in curves(entries, x, y)]
     return Chart(title=f"{name} against {axis}", subtitle=workload, x_label=axis, y_label=unit, curves=fitted)

@@ -77,11 +77,18 @@ def _row(task: str, variant: str, seeds: list[Entry], results: Results) -> dict[
 def _charts(task: str, trained: list[tuple[str, Entry]]) -> Iterator[Chart | HeatMap]:
     if not trained:
         return
-    several = len({variant for variant, _ in trained}) > 1
-    named = [(entry.label, variant if several else "", entry) for variant, entry in trained]
+    # What all methods share goes into the subtitle, so that the legends hold only what differs.
+    words = [variant.replace("/", " ").split() for variant, _ in trained]
+    shared = [word for word in words[0] if all(word in others for others in words)]
+    named = [
+        (entry.label, " ".join(word for word in own if word not in shared), entry)
+        for own, (_, entry) in zip(words, trained, strict=True)
+    ]
+    several = any(variant for _, variant, _ in named)
+    subtitle = ", ".join([task, *shared])
     yield Chart(
         title="True error during training",
-        subtitle=task,
+        subtitle=subtitle,
         x_label="optimiser step",
         y_label="IAE",
         markers=False,
@@ -89,13 +96,13 @@ def _charts(task: str, trained: list[tuple[str, Entry]]) -> Iterator[Chart | Hea
     )
     yield Chart(
         title="Loss during training",
-        subtitle=task,
+        subtitle=subtitle,
         x_label="optimiser step",
         y_label="loss",
         palette=[] if several else ["total"],
         markers=False,
         curves=[
-            Curve(label, variant or name.removeprefix(LOSS), _history(entry, name))
+            Curve(label, variant if several else name.removeprefix(LOSS), _history(entry, name))
             for label, variant, entry in named
             for name in entry.details["curves"]
             if name.startswith(LOSS) and not (several and name != "loss_total")
@@ -106,13 +113,15 @@ def _charts(task: str, trained: list[tuple[str, Entry]]) -> Iterator[Chart | Hea
     if len(first["reference"][0]) <= MAX_COMPONENTS:
         yield Chart(
             title="Solution beside its reference",
-            subtitle=task,
+            subtitle=subtitle,
             x_label="time t",
             y_label="state components",
             log_x=False,
             log_y=False,
             markers=False,
-            curves=[Curve(*names, _components(solution, "predicted")) for *names, solution in solutions],
+            curves=[
+                Curve(label, variant, _components(each, "predicted")) for label, variant, each in solutions
+            ],
             guides=[Guide(_components(first, "reference"))],
             guide_name="reference",
         )
@@ -120,7 +129,7 @@ def _charts(task: str, trained: list[tuple[str, Entry]]) -> Iterator[Chart | Hea
     for label, variant, solution in solutions:
         yield HeatMap(
             title="Error over space and time",
-            subtitle=f"{task}, {label} {variant}",
+            subtitle=f"{task}, {label} {variant}".strip(),
             times=solution["times"],
             values=np.subtract(solution["predicted"], solution["reference"]).tolist(),
             y_label="grid node",

@@ -1,5 +1,5 @@
 // The verdict matrix and its list of records. Data only ever becomes text nodes, never markup.
-// Only what is in view is built, so that the page stays quick however many records it holds.
+// Only a bounded part is built, so that the page stays quick however many records it holds.
 const PAGE = 100, MAX_SUBJECTS = 30, MAX_PROBLEMS = 300;
 const CHOICES = ["subject", "construction", "problem", "check"];
 const SHOWN = ["expected", "observed", "error", "bound", "seconds", "diagnosis", "trace", "known", "rerun"];
@@ -16,14 +16,14 @@ function element(tag, properties, ...children) {
 }
 
 async function unpack() {
-  const bytes = Uint8Array.from(atob(byId("data").textContent), (character) => character.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+  const packed = await fetch(`data:application/gzip;base64,${byId("data").textContent}`);
+  return new Response(packed.body.pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-const { outcomes, failing, columns, rows } = await unpack();
+const { outcomes, failing, columns, texts, rows } = await unpack();
 const records = rows.map((row) => {
   const record = {};
-  columns.forEach((name, index) => (record[name] = row[index]));
+  columns.forEach((name, index) => (record[name] = texts[row[index]]));
   record.rank = outcomes.indexOf(record.outcome);
   return record;
 });
