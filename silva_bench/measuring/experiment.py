@@ -1,6 +1,7 @@
 """One workload on one subject in one mode: what `bench`, asv and pytest-benchmark all measure."""
 
 import functools
+import inspect
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -48,8 +49,15 @@ def modes_for(subject: Subject, workload: Workload) -> dict[str, dict[str, Any]]
     # A DAE subject's modes are its tableaux; what varies here is the linear solver.
     matching = [keywords for keywords in declared.values() if keywords["tableau"] == workload.tableau]
     usual = (matching or list(declared.values()))[0]
-    solvers = ("dense", "gmres") if subject.offers(function, "linear_solver") else ()
-    return {"auto": usual} | {solver: usual | {"linear_solver": solver} for solver in solvers}
+    choice = inspect.signature(subject.functions[function]).parameters.get("linear_solver")
+    if choice is None:
+        return {"auto": usual}
+    solvers = {"auto": choice.default, "dense": "dense", "gmres": "gmres"}
+    return {
+        name: usual | {"linear_solver": solver}
+        for name, solver in solvers.items()
+        if solver is not choice.empty
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +89,7 @@ class Experiment:
         return self._call(self._solve)
 
     def gradient_error(self, gradient: Arrays) -> float:
-        return self._posed.gradient_error(
-            {name: self.ops.to_numpy(value) for name, value in gradient.items()}
-        )
+        return self.posed.gradient_error({name: self.ops.to_numpy(value) for name, value in gradient.items()})
 
     def evaluations(self) -> dict[str, int]:
         """Iterations by kind of solve if the subject reports them, else runs of the user's function."""
@@ -107,11 +113,11 @@ class Experiment:
         return dict(counts)
 
     def _call(self, solve: Callable[..., Any]) -> Call:
-        workload, ops = self._posed, self.ops
+        workload, ops = self.posed, self.ops
         return ops.value_and_gradient(lambda arrays: workload.loss(ops, solve, arrays), *workload.arrays)
 
     @functools.cached_property
-    def _posed(self) -> Workload:
+    def posed(self) -> Workload:
         """A subject without the workload's tableau is held to the reference for its own."""
         if isinstance(self.workload, Rollout) and self._keywords["tableau"] != self.workload.tableau:
             return replace(self.workload, tableau=self._keywords["tableau"])

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -61,6 +61,7 @@ def measure(case: Case) -> Iterator[Record]:
         first_call_seconds=first_call,
         peak_bytes=peak_bytes,
         details={
+            "workload": asdict(experiment.posed),
             "batch": workload.batch,
             "tol": experiment.tolerance,
             "policy": experiment.policy,
