@@ -3,8 +3,19 @@
 Importing a module below registers its problems. None imports a framework or SciPy.
 """
 
+from silva_problems import dae_fields, dae_published, layers  # noqa: F401
+from silva_problems.daes import DaeProblem, Equations
 from silva_problems.fixed_points import FixedPointProblem
 from silva_problems.odes import OdeProblem
 from silva_problems.registry import Problem, all_problems, register, registered
 
-__all__ = ["FixedPointProblem", "OdeProblem", "Problem", "all_problems", "register", "registered"]
+__all__ = [
+    "DaeProblem",
+    "Equations",
+    "FixedPointProblem",
+    "OdeProblem",
+    "Problem",
+    "all_problems",
+    "register",
+    "registered",
+]

@@ -15,6 +15,11 @@ MODULES = [
     "equilibrium",
     "linear",
     "physics",
+    "dae",
+    "factor",
+    "graph",
+    "mirror",
+    "adversarial",
 ]
 
 BOTH_DTYPES = ("float64", "float32")

@@ -10,11 +10,11 @@ dae_step(dynamics, constraint, params, y, z, time, step_size, *, tableau, tol, m
     "differential" and "algebraic", and raises on failure or adds "converged" (one flag or one per row).
     It may add "iterations", "residual" (a norm of the stage residual), "constraint" (its endpoint value
     or norm), "stage_differential" (batch, stages, n) and "stage_algebraic".
-    Options: time_dependent, damping, ridge, linear_solver ("dense" or "gmres").
+    Options: time_dependent, damping, ridge, linear_solver ("dense" or "gmres"), monitor.
 
 dae_rollout(dynamics, constraint, params, y0, z0, times, *, tableau, tol, max_iter)
     The same over increasing, uneven `times`; the states are (len(times), batch, .), the start included,
-    and the reports are per step. Option: time_dependent. `rollout_of` makes one from a `dae_step`.
+    and the reports are per step. Options: time_dependent, monitor. `rollout_of` makes one from a step.
 
 A function without the option `time_dependent` only gets equations that ignore t.
 """
@@ -28,7 +28,9 @@ Array = Any
 DAE_FUNCTIONS = {"dae_step": "dae", "dae_rollout": "dae"}
 PURE_ODE = "dae-without-constraint"
 TIME_GRADIENT = "dae-gradient-in-time"
-DAE_FEATURES = (PURE_ODE, TIME_GRADIENT)
+# A solver that is meant for higher indices lacks this.
+INDEX_REFUSAL = "dae-refusal-of-higher-index"
+DAE_FEATURES = (PURE_ODE, TIME_GRADIENT, INDEX_REFUSAL)
 
 
 def rollout_of(step: Callable[..., dict[str, Array]]) -> Callable[..., dict[str, Array]]:

@@ -19,6 +19,12 @@ MODULES = {
     "linear": "torch",
     "physics": "torch",
     "on_jax": "jax",
+    "dae": "torch",
+    "factor": "torch",
+    "graph": "torch",
+    "mirror": "torch",
+    "adversarial": "torch",
+    "dae_on_jax": "jax",
 }
 
 

@@ -12,6 +12,8 @@ from silva_bench.subjects.definition import Subject, subject
 
 PARTS = [
     "solves",
+    "dae",
+    "layers",
 ]
 
 

@@ -1,0 +1,105 @@
+"""Exact gradients of any NumPy computation that solves equations on its way.
+
+A *model* is a function `model(solve, *inputs)`, where `solve(residual, start)` gives a root. It runs once
+with Newton's method. To differentiate it, it is replayed with a complex step in an input, and each solve is
+one Newton step from the known root, which is the implicit function theorem.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from silva_reference.complex_step import basis, directional
+from silva_reference.fixed_points import NoRootFound
+
+Function = Callable[[np.ndarray], np.ndarray]
+Solve = Callable[[Function, np.ndarray], np.ndarray]
+NEWTON_STEPS = 50
+# Below this, a Newton step that does not shrink is rounding error.
+SETTLED = 1e-9
+DIFFERENCE_STEP = 5e-4
+
+
+def jacobian(function: Function, point: np.ndarray) -> np.ndarray:
+    """Outputs by inputs, both flattened."""
+    columns = [directional(lambda moved: function(*moved), [point], 0, unit) for unit in basis(point)]
+    return np.array([np.ravel(column) for column in columns]).T
+
+
+def newton(residual: Function, start: np.ndarray) -> np.ndarray:
+    """Goes on while the steps shrink, so that components far below the norm are resolved too."""
+    point, previous = start, np.inf
+    for _ in range(NEWTON_STEPS):
+        step = np.linalg.solve(jacobian(residual, point), residual(point).ravel())
+        point = point - step.reshape(point.shape)
+        size, scale = np.linalg.norm(step), np.linalg.norm(point)
+        if size <= np.finfo(float).eps * scale or previous / 2 <= size <= SETTLED * scale:
+            return point
+        previous = size
+    raise NoRootFound("the reference found no root")
+
+
+class Solved:
+    """A model at real inputs: its `output`, and the derivatives of that."""
+
+    def __init__(self, model: Callable[..., np.ndarray], inputs: Mapping[str, np.ndarray]) -> None:
+        self.model = model
+        self.inputs = {name: np.asarray(value, float) for name, value in inputs.items()}
+        self.roots: list[np.ndarray] = []
+        self.inverses: list[np.ndarray] = []
+        self.output = model(self._solve, *self.inputs.values())
+
+    def _solve(self, residual: Function, start: np.ndarray) -> np.ndarray:
+        self.roots.append(newton(residual, start))
+        self.inverses.append(np.linalg.inv(jacobian(residual, self.roots[-1])))
+        return self.roots[-1]
+
+    @property
+    def condition(self) -> float:
+        """The most that a unit residual moves one of the roots."""
+        return max((float(np.linalg.norm(inverse, 2)) for inverse in self.inverses), default=1.0)
+
+    def _replay(self, inverses: list[np.ndarray], inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        known = zip(self.roots, inverses, strict=True)
+
+        def solve(residual: Function, start: np.ndarray) -> np.ndarray:
+            root, inverse = next(known)
+            return root - 1j * (inverse @ residual(root).imag.ravel()).reshape(root.shape)
+
+        return self.model(solve, *inputs.values())
+
+    def gradient(
+        self, cotangent: np.ndarray, names: Iterable[str] = (), mistake: Function = np.asarray
+    ) -> dict[str, np.ndarray]:
+        """Of <cotangent, output>, in `names` or all inputs. `mistake` alters each inverse Jacobian."""
+        inverses = [mistake(inverse) for inverse in self.inverses]
+
+        def pairing(name: str, value: np.ndarray) -> np.ndarray:
+            return np.sum(cotangent * self._replay(inverses, self.inputs | {name: value}))
+
+        return {
+            name: jacobian(partial(pairing, name), self.inputs[name]).reshape(self.inputs[name].shape)
+            for name in names or self.inputs
+        }
+
+    def tangent(self, direction: Mapping[str, np.ndarray]) -> np.ndarray:
+        def along(distance: np.ndarray) -> np.ndarray:
+            return self._replay(self.inverses, self._moved(distance, direction))
+
+        return jacobian(along, np.zeros(())).reshape(self.output.shape)
+
+    def _moved(self, distance: Any, direction: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {name: value + distance * direction[name] for name, value in self.inputs.items()}
+
+    def hessian_product(
+        self, cotangent: np.ndarray, direction: Mapping[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """By fourth-order differences of exact gradients: about 12 digits for inputs near unit size."""
+        product = {name: np.zeros_like(value) for name, value in self.inputs.items()}
+        for shift, weight in ((-2, 1), (-1, -8), (1, 8), (2, -1)):
+            moved = self._moved(shift * DIFFERENCE_STEP, direction)
+            for name, block in Solved(self.model, moved).gradient(cotangent).items():
+                product[name] += weight * block / (12 * DIFFERENCE_STEP)
+        return product

@@ -1,0 +1,98 @@
+"""The adversarial residual objective: two losses, and where the gradient of each may go."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from silva_bench.checks.catalogue import BOTH_DTYPES, check
+from silva_bench.checks.modelled import Blocks, Modelled
+from silva_bench.checks.trial import Trial
+from silva_bench.records import Record
+from silva_problems.layers import DISCRIMINATOR_PARAMETERS, AdversarialProblem, discriminator
+from silva_reference.adversarial import discriminator_loss, generator_loss
+from silva_reference.implicit import Solve
+
+NOISE, NOISY_SAMPLES = 0.3, 4000
+# Standard errors; a right implementation exceeds it about once in 500 million tries.
+SIGNIFICANCE = 6
+
+
+def _call(xp: Any, function: Any, inputs: Blocks, fixed: tuple, *, tol: float, instance_noise: float) -> Any:
+    params = tuple(inputs[name] for name in DISCRIMINATOR_PARAMETERS)
+    options = {"reference": inputs.get("reference"), "instance_noise": instance_noise}
+    result = function(partial(discriminator, xp), params, inputs["residual"], **options)
+    return xp.stack([result["generator"], result["discriminator"]]), result
+
+
+def _losses(real_logits: np.ndarray, fake_logits: np.ndarray) -> np.ndarray:
+    return np.array([generator_loss(fake_logits), discriminator_loss(real_logits, fake_logits)])
+
+
+def _model(solve: Solve, *inputs: np.ndarray) -> np.ndarray:
+    count = len(DISCRIMINATOR_PARAMETERS)
+    residual, reference = (*inputs[count:], np.zeros_like(inputs[count]))[:2]
+    return _losses(*(discriminator(np, inputs[:count], batch) for batch in (reference, residual)))
+
+
+def _judge(trial: Trial, label: str, inputs: Blocks) -> Iterator[Record]:
+    posed = Modelled(trial, _call, _model, inputs, instance_noise=0.0)
+    of_generator, of_discriminator = np.eye(2)
+    result, gradients = posed.differentiate(of_generator)
+    yield from posed.judge_value(label, result)
+    expected = posed.reference.gradient(of_generator, ["residual"])
+    yield from trial.compare_blocks(f"{label}gradient of generator", gradients, expected, posed.bound())
+    leaked = posed.reference.gradient(of_discriminator)
+    expected = {name: leaked[name] for name in DISCRIMINATOR_PARAMETERS} | {
+        "residual": 0 * leaked["residual"]
+    }
+    yield from trial.compare_blocks(
+        f"{label}gradient of discriminator",
+        posed.differentiate(of_discriminator)[1],
+        expected,
+        posed.bound(),
+        lambda: {"the discriminator's loss reaches the model": leaked},
+    )
+    residual = posed.inputs["residual"]
+    direct = {
+        "mean_squared_residual": np.sum(residual**2) / len(residual),
+        "max_residual": np.abs(residual).max(),
+    }
+    for name, value in direct.items():
+        if name in result:
+            yield trial.compare(f"{label}{name}", result[name], value, posed.bound())
+
+
+@check("losses", "adversarial_loss", form=AdversarialProblem, dtypes=BOTH_DTYPES)
+def losses(trial: Trial) -> Iterator[Record]:
+    """Both losses, with and without a reference; only the generator's gradient reaches the residual."""
+    drawn = trial.problem.draw(trial.rng)
+    yield from _judge(trial, "", drawn)
+    del drawn["reference"]
+    yield from _judge(trial, "no reference: ", drawn)
+
+
+@check("overflow", "adversarial_loss", form=AdversarialProblem, dtypes=BOTH_DTYPES)
+def overflow(trial: Trial) -> Iterator[Record]:
+    """Logits of -1e4 and 1e4 give finite, right losses and gradients."""
+    drawn = trial.problem.draw(trial.rng)
+    for name in ("residual", "reference"):
+        drawn[name][:, 0] = np.resize([1.0, -1.0], len(drawn[name]))
+    yield from _judge(trial, "", drawn | {"direct": np.array([[1e4], [0.0]])})
+
+
+@check("instance-noise", "adversarial_loss", form=AdversarialProblem)
+def instance_noise(trial: Trial) -> Iterator[Record]:
+    """Noise of the given standard deviation is added to the reference and to the residual."""
+    drawn, zeros = trial.problem.draw(trial.rng), np.zeros((NOISY_SAMPLES, 2))
+    # This discriminator's logit is its input's first component, and so the noise itself.
+    drawn |= {"output": 0 * drawn["output"], "direct": np.eye(2, 1), "residual": zeros, "reference": zeros}
+    result = Modelled(trial, _call, _model, drawn, instance_noise=NOISE).evaluate()
+    for name in ("real_logits", "fake_logits"):
+        mean, deviation = np.mean(result[name]), np.std(result[name])
+        score = max(abs(mean), np.sqrt(2) * abs(deviation - NOISE)) * np.sqrt(NOISY_SAMPLES) / NOISE
+        message = f"the noise has mean {mean:.3f} and standard deviation {deviation:.3f}, not 0 and {NOISE}"
+        yield trial.at_most(f"noise in {name}, in standard errors", score, SIGNIFICANCE, message)
+    expected = _losses(result["real_logits"], result["fake_logits"])
+    yield trial.compare("losses of the noisy logits", result["output"], expected, trial.bound(tol=0))

@@ -1,0 +1,112 @@
+"""A DAE problem put to a subject, as one step or as a rollout."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from silva_bench.checks.modelled import Blocks, Modelled, Result, converged
+from silva_bench.checks.trial import Trial
+from silva_bench.records import Record, Verdict
+from silva_bench.subjects.arrays import Array
+from silva_bench.subjects.dae_signatures import PURE_ODE, TIME_GRADIENT
+from silva_problems.daes import SCALAR, DaeProblem, Equations, Field
+from silva_reference.implicit import newton
+
+NEWTON_BUDGET = 100
+Y, Z, TIME, STEP_SIZE, TIMES = "the start", "the algebraic guess", "the time", "the step size", "the times"
+
+
+def _call(
+    xp: Any, function: Any, inputs: Blocks, fixed: tuple, *, equations: Equations, **options: Any
+) -> Any:
+    state = [value for name, value in inputs.items() if name in (Y, Z, TIME, STEP_SIZE, TIMES)]
+    params = tuple(inputs.values())[len(state) :]
+    constraint = equations.constraint and partial(equations.constraint, xp)
+    result = function(partial(equations.dynamics, xp), constraint, params, *state, **options)
+    states = xp.concat([result["differential"], result["algebraic"]], axis=-1)
+    return states[1:] if TIMES in inputs else states, result
+
+
+@cache
+def _clock_stopped(equations: Equations) -> Equations:
+    """For a subject that has no time to pass."""
+
+    def at_zero(field: Field) -> Field:
+        return lambda xp, params, t, y, z: field(xp, params, xp.zeros_like(y[0]), y, z)
+
+    return Equations(at_zero(equations.dynamics), equations.constraint and at_zero(equations.constraint))
+
+
+def not_offered(trial: Trial, problem: DaeProblem, label: str = "") -> list[Record]:
+    """One `unsupported` record if the subject cannot state this problem."""
+    if problem.time_dependent and not trial.offers("time_dependent"):
+        return [trial.record(Verdict.UNSUPPORTED, label, message="not offered: time_dependent")]
+    if not problem.algebraic and PURE_ODE in trial.subject.lacks:
+        return [trial.record(Verdict.UNSUPPORTED, label, message=f"not offered: {PURE_ODE}")]
+    return []
+
+
+def consistent(problem: DaeProblem, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The rows `y`, and the z that satisfies the constraint at t = 0 for each."""
+    y = np.reshape(y, (-1, len(problem.differential))).astype(float)
+    if problem.equations.constraint is None:
+        return y, y[:, :0]
+    constraint = partial(problem.equations.constraint, np, tuple(problem.parameters.values()), 0.0)
+    return y, np.array([newton(partial(constraint, row), np.array(problem.algebraic)) for row in y])
+
+
+class Posed(Modelled):
+    """`when` is (time, step size) for a step, and the time grid for a rollout."""
+
+    def __init__(self, trial: Trial, problem: DaeProblem, y: Any, z: Any, when: Any, **options: Any) -> None:
+        # Scalar problems always get the time, so that they all share one compilation.
+        timed = trial.offers("time_dependent") and (problem.time_dependent or problem.equations is SCALAR)
+        equations = problem.equations if timed else _clock_stopped(problem.equations)
+        self.method = equations.reference(trial.keywords["tableau"])
+        self.parameters = list(problem.parameters)
+        if trial.check.function == "dae_rollout":
+            model, clock, self.solves_in_series = self.method.rollout, {TIMES: when}, len(when) - 1
+        else:
+            model, clock = self.method.step, dict(zip((TIME, STEP_SIZE), when, strict=True))  # type: ignore[assignment]
+        options = {"max_iter": NEWTON_BUDGET} | ({"time_dependent": True} if timed else {}) | options
+        inputs = {Y: y, Z: z, **clock, **problem.parameters}
+        super().__init__(trial, _call, model, inputs, equations=equations, **options)
+
+    def judged(self) -> list[str]:
+        skipped = (TIME, STEP_SIZE, TIMES) if TIME_GRADIENT in self.trial.subject.lacks else ()
+        return [name for name in super().judged() if name not in skipped]
+
+    def judge_value(self, label: str, result: Result) -> Iterator[Record]:
+        """Sample by sample, so that a large one cannot hide a small one."""
+        observed, expected = converged(result)["output"], self.reference.output
+        yield self.trial.compare(f"{label}state", observed, expected, self.bound(), by_row=True)
+
+    def suspects(self, cotangent: np.ndarray, names: Iterable[str]) -> dict[str, Blocks]:
+        on_y = cotangent * (np.arange(cotangent.shape[-1]) < self.inputs[Y].shape[-1])
+        ridge = self.static.get("ridge", 0.0)
+
+        def ridged(inverse: np.ndarray) -> np.ndarray:
+            return np.linalg.solve(np.eye(len(inverse)) + ridge * inverse, inverse)
+
+        return super().suspects(cotangent, names) | {
+            "the algebraic state carries no gradient": self.reference.gradient(on_y, names),
+            "the ridge leaks into the gradient": self.reference.gradient(cotangent, names, ridged),
+        }
+
+    def violations(self, times: Any, states: np.ndarray) -> np.ndarray:
+        """The constraint at `states` (len(times), batch, n + m)."""
+        params, width = [self.inputs[name] for name in self.parameters], self.inputs[Y].shape[-1]
+        return np.array(
+            [
+                [self.method.constraint(params, t, row[:width], row[width:]) for row in rows]
+                for t, rows in zip(times, states, strict=True)
+            ]
+        )
+
+
+def one_step(trial: Trial, problem: DaeProblem, step_size: float, y: Array = None, **options: Any) -> Posed:
+    """From two consistent starts: the problem's own and a smaller one, unless `y` gives them."""
+    starts = np.outer([1.0, 0.75], problem.differential) if y is None else y
+    return Posed(trial, problem, *consistent(problem, starts), (0.0, step_size), **options)

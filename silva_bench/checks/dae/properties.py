@@ -1,0 +1,71 @@
+"""Routes that must agree: dense and matrix-free over a searched space of DAEs, and the two backends."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from silva_bench.checks.catalogue import check
+from silva_bench.checks.dae.posed import Posed, consistent, one_step
+from silva_bench.checks.dae.probes import EVERY_MODE, PARABOLA
+from silva_bench.checks.search import search
+from silva_bench.checks.trial import Trial, has_twin, worst
+from silva_bench.records import Record
+from silva_bench.subjects import Subject, load_subject
+from silva_problems.daes import matrix_dae
+
+# (batch, n, m)
+SHAPES = [(2, 3, 2), (1, 1, 1), (1, 2, 3), (4, 5, 1)]
+
+
+@check("dense-equals-matrix-free", "dae_step", options=("linear_solver",), slow=True, thorough="longer")
+def dense_equals_matrix_free(trial: Trial) -> Iterator[Record]:
+    """Both linear solvers give the reference's step and gradient, over searched DAEs, steps and starts."""
+    choices = {
+        "shape": SHAPES if trial.thorough or not trial.subject.compiles else SHAPES[:1],
+        "step_size": [0.1, 1e-6, 0.5, 1.0],
+        "size": [1.0, 0.0, 2.0] + [1e-6] * trial.subject.relative,
+        "coupled": [False, True],
+        "draw": range(8),
+    }
+
+    def judge(
+        shape: tuple[int, int, int], step_size: float, size: float, coupled: bool, draw: int
+    ) -> Iterator[Record]:
+        trial.rng = np.random.default_rng([trial.case.seed, draw])
+        problem = matrix_dae(trial.rng, *shape[1:])
+        problem = replace(problem, parameters={**problem.parameters, "B": coupled * problem.parameters["B"]})
+        starts = consistent(problem, size * trial.rng.uniform(-1, 1, shape[:2]))
+        dense, free = (
+            Posed(trial, problem, *starts, (0.0, step_size), linear_solver=solver)
+            for solver in ("dense", "gmres")
+        )
+        yield from free.judge("gmres")
+        cotangent = free.draw(free.reference.output)
+        (result, gradients), (free_result, free_gradients) = (
+            each.differentiate(cotangent) for each in (dense, free)
+        )
+        yield trial.compare("dense against gmres", result["output"], free_result["output"], 2 * free.bound())
+        judged = {name: free_gradients[name] for name in free.judged()}
+        yield from trial.compare_blocks("dense against gmres: gradient", gradients, judged, 2 * free.bound(1))
+
+    yield search(trial, choices, judge)
+
+
+def _shares_a_mode_with_torch(subject: Subject) -> bool:
+    return (
+        has_twin(subject)
+        and subject.modes_of("dae_step").keys() <= load_subject("torch").modes_of("dae_step").keys()
+    )
+
+
+@check("backends-agree", "dae_step", subjects=_shares_a_mode_with_torch, **EVERY_MODE)
+def backends_agree(trial: Trial) -> Iterator[Record]:
+    """JAX against our torch backend: one nonlinear step and its gradient."""
+    posed = one_step(trial, PARABOLA, 0.5)
+    cotangent = posed.draw(posed.reference.output)
+    here, gradients = posed.differentiate(cotangent)
+    with trial.twin() as twin:
+        there, expected = one_step(twin, PARABOLA, 0.5).differentiate(cotangent)
+    yield trial.compare("state", here["output"], there["output"], 2 * posed.bound(), by_row=True)
+    yield worst(trial.compare_blocks("gradient", gradients, expected, 2 * posed.bound(1)))

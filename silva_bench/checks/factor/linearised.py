@@ -1,0 +1,86 @@
+"""The factor's residual, its sensitivities, and Gaussian beliefs through them."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from silva_bench.checks.catalogue import check
+from silva_bench.checks.factor.solves import BUDGET, CHANNELS
+from silva_bench.checks.modelled import Blocks, converged
+from silva_bench.checks.trial import Trial
+from silva_bench.records import Record
+from silva_bench.subjects.arrays import Arrays, Tree
+from silva_problems.layers import FACTOR_PARAMETERS, FactorProblem, factor_cell, random_factor
+from silva_reference.factor import Factor, entropy
+
+PARTS = {
+    "to_state": ("mean", "covariance"),
+    "to_input": ("mean", "covariance"),
+    "message": ("precision", "information"),
+    "posterior": ("mean", "covariance"),
+}
+
+
+def _program(arrays: Arrays, function: Any, *inputs: Tree, **options: Any) -> Tree:
+    return function(partial(factor_cell, arrays.xp), *inputs, max_iter=BUDGET, **options)
+
+
+def _params(drawn: Blocks) -> tuple[np.ndarray, ...]:
+    return tuple(drawn[name] for name in FACTOR_PARAMETERS)
+
+
+def _condition(factor: Factor, drawn: Blocks) -> float:
+    """The worst of either channel's Jacobian, over the batch."""
+    points = zip(drawn["x"], drawn["z"], strict=True)
+    return max(np.linalg.cond(matrix) for point in points for matrix in factor.linearise(*point)[1:])
+
+
+@check("sensitivity", "factor_linearise", problems=("factor-tanh",))
+def sensitivity(trial: Trial) -> Iterator[Record]:
+    """Residual, energy and polarities; sensitivities in both directions, dense and as products."""
+    for unknown, input_dim, directions in (("state", 4, 1), ("input", 2, 2)):
+        drawn = random_factor(trial.rng, input_dim, 2)
+        factor, points = Factor(*_params(drawn)), list(zip(drawn["x"], drawn["z"], strict=True))
+        tangent, cotangent = (trial.rng.normal(size=drawn[name].shape) for name in CHANNELS[unknown])
+        inputs = _params(drawn), drawn["x"], drawn["z"], tangent, cotangent
+        result = converged(trial.run(_program, *inputs, unknown=unknown, tol=trial.tol))
+        residual = np.array([factor.linearise(*point)[0] for point in points])
+        matrices = np.array([factor.sensitivity(*point, unknown) for point in points])
+        expected = {
+            "residual": residual,
+            "energy": np.sum(residual**2, axis=-1) / 2,
+            "sensitivity": matrices,
+            "jvp": np.einsum("bij,bj->bi", matrices, tangent),
+            "vjp": np.einsum("bij,bi->bj", matrices, cotangent),
+        } | ({"directions": np.array(directions)} if "directions" in result else {})
+        for name, value in expected.items():
+            yield trial.compare(
+                f"{unknown}: {name}", result[name], value, trial.bound(_condition(factor, drawn))
+            )
+
+
+@check("beliefs", "factor_beliefs", form=FactorProblem)
+def beliefs(trial: Trial) -> Iterator[Record]:
+    """Gaussians pushed both ways, the likelihood message apart from the posterior, entropy, free energy."""
+    drawn = trial.problem.draw(trial.rng)
+
+    def belief(mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        spread = 0.3 * trial.rng.normal(size=(*mean.shape, mean.shape[-1]))
+        return mean, spread @ spread.swapaxes(1, 2) + 0.3 * np.eye(mean.shape[-1])
+
+    factor, on_input, on_state = Factor(*_params(drawn)), belief(drawn["x"]), belief(drawn["z"])
+    result = converged(trial.run(_program, _params(drawn), on_input, on_state, tol=trial.tol))
+    rows = list(zip(zip(*on_input, strict=True), zip(*on_state, strict=True), strict=True))
+    expected = [factor.beliefs(*row) for row in rows]
+    # A covariance takes the sensitivity twice, and that depends on a solved point.
+    bound = trial.bound(_condition(factor, drawn), 2, state=drawn["z"])
+    for name, parts in PARTS.items():
+        for index, part in enumerate(parts):
+            yield trial.compare(
+                f"{name}: {part}", result[name][index], [row[name][index] for row in expected], bound
+            )
+    yield trial.compare("entropy", result["entropy"], list(map(entropy, on_input[1])), bound, floor=1.0)
+    energies = [factor.free_energy(*row) for row in rows]
+    yield trial.compare("free energy", result["free_energy"], energies, bound, floor=1.0)

@@ -1,0 +1,55 @@
+"""The convection-diffusion graph equilibrium, against dense operators."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from silva_bench.checks.catalogue import BOTH_DTYPES, check
+from silva_bench.checks.modelled import Blocks, Modelled
+from silva_bench.checks.trial import Trial
+from silva_bench.records import Record
+from silva_problems.layers import GraphProblem
+from silva_reference import graph
+from silva_reference.implicit import Solve
+
+BUDGET = 500
+EDGE_VALUES = ("edge_weight", "edge_velocity")
+
+
+def _call(xp: Any, function: Any, inputs: Blocks, fixed: tuple, *, activation: Any, **options: Any) -> Any:
+    weights = {name: value for name, value in inputs.items() if name not in ("x", *EDGE_VALUES)}
+    options |= {name: inputs.get(name) for name in EDGE_VALUES}
+    result = function(
+        weights, inputs["x"], *fixed, activation=partial(activation, xp), max_iter=BUDGET, **options
+    )
+    return result["output"], result
+
+
+def _pose(trial: Trial, problem: GraphProblem, inputs: Blocks) -> Modelled:
+    edges = np.array(problem.edges, int).reshape(-1, 2).T
+
+    def model(solve: Solve, *values: np.ndarray) -> np.ndarray:
+        named = dict(zip(inputs, values, strict=True))
+        return graph.equilibrium(solve, named, edges, problem.scales, partial(problem.activation, np))
+
+    return Modelled(
+        trial, _call, model, inputs, (edges,), scales=problem.scales, activation=problem.activation
+    )
+
+
+@check("equilibrium", "graph_equilibrium", form=GraphProblem, dtypes=BOTH_DTYPES, cross="cover")
+def equilibrium(trial: Trial) -> Iterator[Record]:
+    """The readout, and its gradient in the features, every weight and the edge values."""
+    yield from _pose(trial, trial.problem, trial.problem.draw(trial.rng)).judge()
+
+
+@check("edge-defaults", "graph_equilibrium", form=GraphProblem, problems=("graph-tanh",))
+def edge_defaults(trial: Trial) -> Iterator[Record]:
+    """Edges given no values have weight 1 and velocity 0, and a graph may have no edges at all."""
+    inputs = {name: value for name, value in trial.problem.draw(trial.rng).items() if name not in EDGE_VALUES}
+    for label, edges in (("no edge values", trial.problem.edges), ("no edges", ())):
+        posed = _pose(trial, replace(trial.problem, edges=edges), inputs)
+        yield from posed.judge_value(f"{label}: ", posed.evaluate())

@@ -1,0 +1,65 @@
+"""The Poisson equilibrium of the Burg mirror step."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from silva_bench.checks.catalogue import BOTH_DTYPES, check
+from silva_bench.checks.modelled import Blocks, Modelled
+from silva_bench.checks.trial import Trial, worst
+from silva_bench.records import Record
+from silva_problems.layers import MirrorProblem, linear_regularizer
+from silva_reference import mirror
+
+BUDGET = 2000
+
+
+def _call(xp: Any, function: Any, inputs: Blocks, fixed: tuple, **options: Any) -> Any:
+    operator, observation, weight = inputs.values()
+    result = function(
+        operator, observation, linear_regularizer, (weight,), *fixed, max_iter=BUDGET, **options
+    )
+    return result["output"], result
+
+
+def _pose(trial: Trial, size: float = 1.0, start: float = 1.0, step_factor: float = 1.0) -> Modelled:
+    """The problem with x measured in other units, so that the answer is `size` times as large."""
+    drawn, step_size = trial.problem.draw(trial.rng), step_factor * trial.problem.step_size
+    answer = size * drawn["answer"]
+    inputs = {
+        "operator": drawn["operator"] / size,
+        "observation": drawn["observation"],
+        "weight": drawn["weight"] / size**2,
+    }
+    model = partial(mirror.equilibrium, near=answer, step_size=step_size)
+    return Modelled(trial, _call, model, inputs, (np.full_like(answer, size * start),), step_size=step_size)
+
+
+@check("equilibrium", "mirror_equilibrium", form=MirrorProblem, dtypes=BOTH_DTYPES, cross="cover")
+def equilibrium(trial: Trial) -> Iterator[Record]:
+    """The minimiser and its intensity; the gradient in the counts, the operator and the regulariser."""
+    posed = _pose(trial)
+    yield from posed.judge()
+    if "intensity" in posed.result:
+        expected = posed.reference.output @ posed.inputs["operator"].T
+        yield trial.compare("intensity", posed.result["intensity"], expected, posed.bound())
+
+
+@check("no-clipping", "mirror_equilibrium", form=MirrorProblem, problems=("burg-deblurring",))
+def no_clipping(trial: Trial) -> Iterator[Record]:
+    """Very large and very small answers are not clipped."""
+    for size in (1e-8, 1e8) if trial.subject.relative else (0.01, 100.0):
+        yield from _pose(trial, size).judge(f"answers of {size:g}", ["observation"])
+
+
+@check("stays-positive", "mirror_equilibrium", form=MirrorProblem, problems=("burg-mirror",))
+def stays_positive(trial: Trial) -> Iterator[Record]:
+    """Distant starts reach the positive root, not zero or a negative one; a long step is right or loud."""
+    for start in (1e-6, 1e3):
+        yield from _pose(trial, start=start).judge(f"start at {start:g}", ["observation"])
+    posed = _pose(trial, step_factor=10)
+    yield trial.right_or_loud(
+        "long step", lambda: worst(posed.judge_value("", posed.evaluate()), "long step")
+    )

@@ -1,0 +1,100 @@
+"""The implicit DAE step and its rollout."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from silva_bench.subjects.arrays import Array
+from silva_bench.subjects.ours import public_module
+from silva_reference.tableaux import tableau as coefficients
+
+Function = Callable[..., Array]
+REPORTED = ("differential", "algebraic", "converged", "residual", "constraint", "iterations")
+
+
+def _layer(backend: str, tableau: str, by_coefficients: bool = False, **settings: Any) -> Any:
+    method = vars(coefficients(tableau)) if by_coefficients else {"tableau": tableau}
+    return public_module(backend).SILVAImplicitDAEStep(**method, **settings)
+
+
+def _bind(field: Function | None, params: tuple[Array, ...], time_dependent: bool) -> Function | None:
+    return field and (partial(field, params) if time_dependent else partial(field, params, None))
+
+
+def dae_step(
+    backend: str,
+    dynamics: Function,
+    constraint: Function | None,
+    params: tuple[Array, ...],
+    y: Array,
+    z: Array,
+    time: Array,
+    step_size: Array,
+    *,
+    time_dependent: bool = False,
+    damping: float = 1.0,
+    ridge: float = 0.0,
+    linear_solver: str = "auto",
+    monitor: Callable[[Any], None] | None = None,
+    **settings: Any,
+) -> dict[str, Array]:
+    layer = _layer(
+        backend, damping=damping, ridge=ridge, linear_solver=linear_solver, monitor=monitor, **settings
+    )
+    fields = [_bind(field, params, time_dependent) for field in (dynamics, constraint)]
+    result = layer(y, z if constraint else None, step_size, *fields, time=time if time_dependent else None)
+    return {name: getattr(result, name) for name in (*REPORTED, "stage_differential", "stage_algebraic")}
+
+
+def dae_rollout(
+    backend: str,
+    dynamics: Function,
+    constraint: Function | None,
+    params: tuple[Array, ...],
+    y0: Array,
+    z0: Array,
+    times: Array,
+    *,
+    time_dependent: bool = False,
+    monitor: Callable[[Any], None] | None = None,
+    **settings: Any,
+) -> dict[str, Array]:
+    fields = [_bind(field, params, time_dependent) for field in (dynamics, constraint)]
+    result = _layer(backend, monitor=monitor, **settings).rollout(
+        y0, z0 if constraint else None, times, *fields, time_dependent=time_dependent
+    )
+    return {name: getattr(result, name) for name in REPORTED}
+
+
+# Spelt out, so that the records of a step-size study state them.
+DENSE = {"damping": 1.0, "linear_solver": "dense"}
+KRYLOV = {"damping": 1.0, "linear_solver": "gmres", "linear_restart": 30, "linear_max_iter": 1000}
+TABLEAUX = (
+    "radau-iia-3",
+    "gauss-2",
+    "backward-euler",
+    "lobatto-iiic-3",
+    "gauss-3",
+    "radau-iia-2",
+    "lobatto-iiic-2",
+)
+
+FUNCTIONS = {"dae_step": dae_step, "dae_rollout": dae_rollout}
+MODES = {
+    "dae_step": {
+        "gauss-2": {"tableau": "gauss-2"},
+        "gauss-2-gmres": {"tableau": "gauss-2", **KRYLOV},
+        "backward-euler-flagged": {"tableau": "backward-euler", "on_failure": "ignore"},
+    },
+    "dae_rollout": {
+        **{name: {"tableau": name, **DENSE} for name in TABLEAUX},
+        "gauss-1-gmres": {"tableau": "gauss-1", **KRYLOV},
+        # A tableau of the user's own, and one whose matrix is singular.
+        "trapezoid-flagged": {
+            "tableau": "lobatto-iiia-2",
+            "by_coefficients": True,
+            "on_failure": "ignore",
+            **DENSE,
+        },
+    },
+}

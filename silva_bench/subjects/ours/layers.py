@@ -1,0 +1,220 @@
+"""The factor, the graph and mirror equilibria, and the adversarial objective."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from silva_bench.subjects.arrays import Array
+from silva_bench.subjects.ours import public_module
+
+Function = Callable[..., Array]
+Params = tuple[Array, ...]
+Monitor = Callable[[Any], None] | None
+GRAPH_PATHS = {
+    **{name: f"transition.{name}.weight" for name in ("source", "reaction", "diffusion", "advection")},
+    "source_bias": "transition.source.bias",
+    "readout": "readout.weight",
+    "readout_bias": "readout.bias",
+}
+
+
+def _factor(
+    backend: str,
+    cell: Function,
+    params: Params,
+    input_dim: int,
+    state_dim: int,
+    guess: Any = None,
+    **settings: Any,
+) -> Any:
+    api = public_module(backend)
+    config = api.SolverConfig(**settings)
+    return api.DEQFactor(
+        partial(cell, params), input_dim=input_dim, state_dim=state_dim, config=config, initial_guess=guess
+    )
+
+
+def _key(backend: str) -> dict[str, Any]:
+    if backend != "jax":
+        return {}
+    import jax
+
+    return {"key": jax.random.key(0)}
+
+
+def _with_arrays(backend: str, module: Any, arrays: Mapping[str, Array]) -> Any:
+    """`module` with the parameters at these dotted paths replaced by arrays that may carry gradients."""
+    if backend == "jax":
+        import equinox
+
+        return equinox.tree_at(
+            lambda tree: [attrgetter(path)(tree) for path in arrays], module, [*arrays.values()]
+        )
+    for path, array in arrays.items():
+        owner, _, name = path.rpartition(".")
+        delattr(module.get_submodule(owner), name)
+        setattr(module.get_submodule(owner), name, array)
+    return module
+
+
+def factor_solve(
+    backend: str,
+    cell: Function,
+    params: Params,
+    given: Array,
+    start: Array,
+    *,
+    unknown: str,
+    method: str,
+    regularization: float,
+    monitor: Monitor = None,
+    **settings: Any,
+) -> dict[str, Array]:
+    x, z = (given, start) if unknown == "state" else (start, given)
+    factor = _factor(backend, cell, params, x.shape[-1], z.shape[-1], monitor=monitor, **settings)
+    if unknown == "state":
+        result = factor.solve_state(x, warm_start=z)
+    else:
+        result = factor.solve_input(z, method=method, warm_start=x, regularization=regularization)
+    value = result.z if unknown == "state" else result.x
+    return {"value": value, "converged": result.converged, "iterations": result.iterations}
+
+
+def factor_linearise(
+    backend: str,
+    cell: Function,
+    params: Params,
+    x: Array,
+    z: Array,
+    tangent: Array,
+    cotangent: Array,
+    *,
+    unknown: str,
+    **settings: Any,
+) -> dict[str, Array]:
+    factor = _factor(backend, cell, params, x.shape[-1], z.shape[-1], **settings)
+    return {
+        "residual": factor.residual(x, z),
+        "energy": factor.energy(x, z),
+        "sensitivity": factor.sensitivity(x, z, polarity=unknown),
+        "jvp": factor.sensitivity_jvp(x, z, tangent, polarity=unknown),
+        "vjp": factor.sensitivity_vjp(x, z, cotangent, polarity=unknown),
+        "directions": len(factor.supported_polarities),
+    }
+
+
+def factor_beliefs(
+    backend: str, cell: Function, params: Params, input_belief: Params, state_belief: Params, **settings: Any
+) -> dict[str, Array]:
+    on_input, on_state = (
+        public_module(backend).GaussianBelief(*pair) for pair in (input_belief, state_belief)
+    )
+    factor = _factor(backend, cell, params, on_input.mean.shape[-1], on_state.mean.shape[-1], **settings)
+    message = factor.likelihood_message(on_state, around=on_input.mean)
+    beliefs = {
+        "to_state": factor.push_to_state(on_input),
+        "to_input": factor.push_to_input(on_state),
+        "posterior": message.posterior(on_input),
+    }
+    return {name: (belief.mean, belief.covariance) for name, belief in beliefs.items()} | {
+        "message": (message.precision, message.information),
+        "entropy": on_input.entropy(),
+        "free_energy": factor.free_energy(on_input, on_state),
+    }
+
+
+def factor_guess_loss(
+    backend: str,
+    cell: Function,
+    params: Params,
+    guess: Function,
+    x: Array,
+    *,
+    state_dim: int,
+    **settings: Any,
+) -> dict[str, Array]:
+    return {
+        "loss": _factor(backend, cell, params, x.shape[-1], state_dim, guess, **settings).initial_guess_loss(
+            x
+        )
+    }
+
+
+def graph_equilibrium(
+    backend: str,
+    weights: Mapping[str, Array],
+    x: Array,
+    edge_index: Array,
+    *,
+    edge_weight: Array | None,
+    edge_velocity: Array | None,
+    scales: tuple[float, float, float],
+    activation: Function,
+    monitor: Monitor = None,
+    **settings: Any,
+) -> dict[str, Array]:
+    api, (out_dim, state_dim), in_dim = public_module(backend), weights["readout"].shape, x.shape[-1]
+    named_scales = dict(zip(("reaction_scale", "diffusion_scale", "advection_scale"), scales, strict=True))
+    transition = api.SILVAGraphConvectionDiffusion(
+        in_dim, state_dim, activation=activation, **named_scales, **_key(backend)
+    )
+    config = api.SolverConfig(monitor=monitor, **settings)
+    model = api.SILVAPhysicsGuidedGraphDEQ(
+        in_dim, state_dim, out_dim, transition=transition, config=config, **_key(backend)
+    )
+    model = _with_arrays(backend, model, {GRAPH_PATHS[name]: array for name, array in weights.items()})
+    return {"output": model(x, edge_index, edge_weight=edge_weight, edge_velocity=edge_velocity)}
+
+
+def mirror_equilibrium(
+    backend: str,
+    operator: Array,
+    observation: Array,
+    regularizer_gradient: Function,
+    params: Params,
+    start: Array,
+    *,
+    step_size: float,
+    monitor: Monitor = None,
+    **settings: Any,
+) -> dict[str, Array]:
+    api = public_module(backend)
+    transition = api.SILVABurgMirrorTransition(
+        forward_operator=operator,
+        regularizer_gradient=partial(regularizer_gradient, params),
+        step_size=step_size,
+    )
+    config = api.SolverConfig(monitor=monitor, **settings)
+    model = api.SILVAPoissonMirrorEquilibrium(transition=transition, config=config)
+    result = model(observation, z0=start, return_result=True)
+    return {"output": result.output, "intensity": result.intensity}
+
+
+def adversarial_loss(
+    backend: str, discriminator: Function, params: Params, residual: Array, **options: Any
+) -> dict[str, Array]:
+    terms = public_module(backend).silva_adversarial_residual_loss(
+        partial(discriminator, params), residual, **options, **_key(backend)
+    )
+    names = (
+        "generator",
+        "discriminator",
+        "real_logits",
+        "fake_logits",
+        "mean_squared_residual",
+        "max_residual",
+    )
+    return {name: getattr(terms, name) for name in names}
+
+
+FUNCTIONS = {
+    "factor_solve": factor_solve,
+    "factor_linearise": factor_linearise,
+    "factor_beliefs": factor_beliefs,
+    "factor_guess_loss": factor_guess_loss,
+    "graph_equilibrium": graph_equilibrium,
+    "mirror_equilibrium": mirror_equilibrium,
+    "adversarial_loss": adversarial_loss,
+}
+MODES: dict[str, Any] = {}
