@@ -49,15 +49,11 @@ def modes_for(subject: Subject, workload: Workload) -> dict[str, dict[str, Any]]
     # A DAE subject's modes are its tableaux; what varies here is the linear solver.
     matching = [keywords for keywords in declared.values() if keywords["tableau"] == workload.tableau]
     usual = (matching or list(declared.values()))[0]
-    choice = inspect.signature(subject.functions[function]).parameters.get("linear_solver")
-    if choice is None:
-        return {"auto": usual}
-    solvers = {"auto": choice.default, "dense": "dense", "gmres": "gmres"}
-    return {
-        name: usual | {"linear_solver": solver}
-        for name, solver in solvers.items()
-        if solver is not choice.empty
-    }
+    option = inspect.signature(subject.functions[function]).parameters.get("linear_solver")
+    named = {solver: usual | {"linear_solver": solver} for solver in ("dense", "gmres") if option}
+    if option and option.default is option.empty:
+        return named
+    return {"auto": {name: value for name, value in usual.items() if name != "linear_solver"}} | named
 
 
 @dataclass(frozen=True, eq=False)
