@@ -61,6 +61,7 @@ class Overview:
     headline: str
     subjects: Table
     fastest: Table
+    footnotes: list[str]
     warnings: list[str]
     problems: list[Problem]
 

@@ -31,7 +31,7 @@ MIN_RANGE = 4
 SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 # In inches. A fixed layout keeps the axes of neighbouring figures aligned, and is several times quicker.
-WIDTH, AXES_HEIGHT, LEFT, RIGHT, TOP, X_LABELS, LINE = 4.6, 2.4, 0.7, 0.2, 0.55, 0.45, 0.18
+WIDTH, AXES_HEIGHT, LEFT, RIGHT, TOP, X_LABELS, LINE = 4.6, 2.4, 0.82, 0.2, 0.55, 0.45, 0.18
 CHARACTER = 0.068
 CROSS: dict[str, Any] = {"linestyle": "", "marker": "x", "markersize": 7, "markeredgewidth": 1.8}
 GUIDE_TEXT: dict[str, Any] = {"color": "#444444", "size": 8, "ha": "right", "va": "center"}

@@ -35,6 +35,7 @@ def _blocks(report: Report, with_figures: bool) -> Iterator[str]:
     yield from (
         _table(table) for table in (overview.subjects, trimmed_table(wrong), overview.fastest) if table.rows
     )
+    yield from overview.footnotes
     yield "## Verdicts"
     yield _table(_matrix(report.results))
     if overview.problems:

@@ -8,7 +8,7 @@ from silva_bench.measuring.tables import Table
 from silva_bench.records import Verdict
 from silva_bench.reporting.content import MAX_CELL, Overview, Problem, trimmed_table
 from silva_bench.reporting.results import Entry, Results, grouped
-from silva_bench.reporting.sections.ranking import fastest
+from silva_bench.reporting.sections.ranking import fastest, footnotes
 from silva_bench.reporting.words import clip, counted, left_out, listing
 from silva_bench.running.explain import report
 
@@ -43,11 +43,13 @@ def overview(results: Results) -> Overview:
     ]
     # Subjects take turns, so that one with many failures does not hide the others.
     problems = filter(None, chain.from_iterable(zip_longest(*map(_problems, failing.values()))))
+    winners = trimmed_table(fastest(results))
     return Overview(
         state,
         clip(headline, MAX_CELL),
         subjects=trimmed_table(Table("Subjects", rows)),
-        fastest=trimmed_table(fastest(results)),
+        fastest=winners,
+        footnotes=footnotes(winners),
         warnings=[clip(warning, 2 * MAX_CELL) for warning in _warnings(results)],
         problems=list(problems),
     )

@@ -69,7 +69,7 @@ def test_widths_with_one_winner_are_joined(store, timing):
         timing("jax", seconds, width) for seconds, width in ((1.0, 8), (1.0, 64), (3.0, 512), (9.0, 4096))
     ]
     assert fastest(store(records)) == {
-        "equilibrium tanh, batch 8": "8–64: jax auto; 512: torch auto; 4,096: jax auto (torch not run)"
+        "equilibrium tanh, batch 8": "jax auto at 8–64; torch auto at 512; jax auto† at 4,096"
     }
 
 
@@ -84,7 +84,7 @@ def test_a_wrong_or_approximate_result_is_never_fastest(store, timing):
             timing("torch", 0.1, mode="jfb", details={"policy": "jfb"}),
         ]
     )
-    assert list(fastest(run).values()) == ["64: torch auto"]
+    assert list(fastest(run).values()) == ["torch auto at 64"]
     (row,) = rows("Fastest at each width", run)
     assert row["Failed, so not ranked"] == "excused auto, flaky auto, wrong auto" and "Next" not in row
     drawn = {curve.subject: curve for curve in chart("Time against width", run).curves}
@@ -93,13 +93,13 @@ def test_a_wrong_or_approximate_result_is_never_fastest(store, timing):
 
 def test_a_winner_that_fails_elsewhere_says_so(store, timing, record):
     run = store([timing("torch", 1.0), timing("mine", 0.1), record("mine", "fail")])
-    assert list(fastest(run).values()) == ["64: mine auto (1 failure elsewhere)"]
+    assert list(fastest(run).values()) == ["mine auto (but 1 failure elsewhere) at 64"]
 
 
 @pytest.mark.parametrize("other", [{"hardware": "Another CPU"}, {"threads": {"OMP_NUM_THREADS": "1"}}])
 def test_different_machines_are_ranked_apart(store, timing, other):
     runs = store([timing("torch", 1.0)]), store([timing("jax", 0.1)], **other)
-    assert sorted(fastest(*runs).values()) == ["64: jax auto", "64: torch auto"]
+    assert sorted(fastest(*runs).values()) == ["jax auto at 64", "torch auto at 64"]
     assert "different hardware" in first_screen(*runs).warnings[0]
     assert not rows("Cost of each case", *runs)
 

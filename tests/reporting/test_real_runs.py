@@ -3,7 +3,8 @@
 from silva_bench.cli import main
 
 COMMANDS = (
-    "verify --check jfb --check shine-refinement --check order --mode jfb --mode shine --mode gauss-2",
+    "verify --check jfb --check shine-refinement --mode jfb --mode shine",
+    "verify --check order --mode gauss-2 --mode gauss-3",
     "bench --problem ring-0.5 --study width --mode auto --mode jfb --width 8 --width 16",
     "bench --study tolerance --study iterations --mode picard --width 8",
     "train reaction-diffusion --problem linear-ivp --steps 2",

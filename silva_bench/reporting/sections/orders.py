@@ -24,10 +24,7 @@ def one_per_tableau(entries: list[Entry]) -> list[Entry]:
 def section(results: Results) -> Section:
     studies = grouped(step_size_studies(results), lambda entry: (entry.problem, entry.quantity, entry.label))
     kept = {names: one_per_tableau(entries) for names, entries in studies.items()}
-    note = (
-        "Each legend gives the fitted order. Errors below the floor that the solver's tolerance leaves are "
-        "drawn but not fitted."
-    )
+    note = "Errors below the floor that the solver's tolerance leaves are drawn but not fitted."
     charts = [_chart(*names, entries) for names, entries in kept.items()]
     rows = [_row(entry) for entries in kept.values() for entry in entries]
     return Section("Orders of convergence", [note], charts, [Table("Fitted orders", rows)])
@@ -36,7 +33,7 @@ def section(results: Results) -> Section:
 def _chart(problem: str, quantity: str, label: str, entries: list[Entry]) -> Chart:
     return Chart(
         title=quantity.capitalize(),
-        subtitle=f"{problem}, {label}",
+        subtitle=f"{problem}, {label}; fitted orders in the legend",
         x_label="mesh width" if entries[0].details.get("grid") == "space" else "step size",
         y_label="largest error of the state",
         curves=[

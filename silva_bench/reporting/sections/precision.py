@@ -14,7 +14,8 @@ from silva_reference.tableaux import family_and_stages
 def section(results: Results) -> Section:
     note = (
         "Lower and further left is better. A solver's points are its tolerances, a tableau's are its step "
-        "sizes, and a library's are the settings that its tuning tried."
+        "sizes, and a library's are the settings that finished during its tuning, "
+        "timed more briefly than in the final race."
     )
     charts = [*_solvers(results), *_tableaux(results), *_libraries(results)]
     return Section("Work against precision", [note], charts)
@@ -55,10 +56,12 @@ def _tableaux(results: Results) -> Iterator[Chart]:
         if entry.details.get("grid") == "even" and all(entry.details["newton_iterations"])
     ]
     for (problem, label), entries in grouped(counted, lambda entry: (entry.problem, entry.label)).items():
+        if len({entry.mode for entry in entries}) == 1:
+            continue
         yield Chart(
             title="Tableaux: error against work",
             subtitle=f"{problem}, {label}",
-            x_label="Newton iterations × stages",
+            x_label="solver iterations × stages",
             y_label="largest error of the state",
             curves=[Curve("", entry.mode, _work_and_error(entry)) for entry in one_per_tableau(entries)],
         )

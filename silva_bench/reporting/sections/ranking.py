@@ -11,6 +11,8 @@ from silva_bench.reporting.measurements import WIDTH_STUDIES, is_exact, is_timed
 from silva_bench.reporting.results import Entry, Results, grouped
 from silva_bench.reporting.words import counted, listing
 
+UNOPPOSED = "†"
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -76,18 +78,22 @@ def fastest(results: Results) -> Table:
 
     def verdict(race: Race) -> str:
         elsewhere = failures[race.ranked[0].label, race.construction] if race.ranked else 0
-        caveats = [f"{listing(race.absent, 2)} not run"] if race.absent else []
-        caveats += [f"{counted(elsewhere, 'failure')} elsewhere"] if elsewhere else []
-        return race.winner + (f" ({'; '.join(caveats)})" if caveats else "")
+        caveat = f" (but {counted(elsewhere, 'failure')} elsewhere)" if elsewhere else ""
+        return race.winner + (UNOPPOSED if race.absent else "") + caveat
 
     rows = []
     for workload, by_width in grouped(races(results), lambda race: race.workload).items():
         spans = []
         for winner, same in groupby(by_width, verdict):
             first, *rest = (f"{race.width:,}" for race in same)
-            spans.append(f"{'–'.join([first, *rest[-1:]])}: {winner}")
-        rows.append({"Workload": workload, "Width: fastest right result": "; ".join(spans)})
+            spans.append(f"{winner} at {'–'.join([first, *rest[-1:]])}")
+        rows.append({"Workload": workload, "Fastest right result, by width": "; ".join(spans)})
     return Table("What is fastest", rows)
+
+
+def footnotes(table: Table) -> list[str]:
+    marked = any(UNOPPOSED in cell for row in table.cells() for cell in row)
+    return [f"{UNOPPOSED} Not every subject was run at this width."] if marked else []
 
 
 def section(results: Results) -> Section:
@@ -105,4 +111,5 @@ def _row(race: Race) -> dict[str, str]:
     if len(race.ranked) > 1:
         best, second = race.ranked[:2]
         row |= {"Next": second.name, "Next / fastest": figure(second.seconds / best.seconds)}
-    return row | ({"Failed, so not ranked": listing(race.wrong)} if race.wrong else {})
+    missing = {"Failed, so not ranked": race.wrong, "Not run": race.absent}
+    return row | {column: listing(names) for column, names in missing.items() if names}

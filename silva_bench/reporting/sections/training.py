@@ -104,7 +104,7 @@ def _charts(task: str, trained: list[tuple[str, Entry]]) -> Iterator[Chart | Hea
         curves=[
             Curve(label, variant if several else name.removeprefix(LOSS), _history(entry, name))
             for label, variant, entry in named
-            for name in entry.details["curves"]
+            for name in sorted(entry.details["curves"])
             if name.startswith(LOSS) and not (several and name != "loss_total")
         ],
     )
