@@ -42,6 +42,12 @@ def affine_transition(xp: Namespace, params: Blocks, z: Array, t: Array) -> Arra
     return z @ matrix.T + t * b
 
 
+def ring_transition(xp: Namespace, params: Blocks, z: Array, t: Array) -> Array:
+    """Neighbouring components on a ring: memory linear in the width."""
+    a, b = params
+    return xp.tanh(a * xp.roll(z, 1, axis=-1) + t * b)
+
+
 def row_mixing_transition(xp: Namespace, params: Blocks, z: Array, t: Array) -> Array:
     """With all times moving together, dz/dt = b / (1 - a) at every point."""
     a, b = params

@@ -15,6 +15,8 @@ from silva_bench.subjects.arrays import Array, Arrays
 from silva_problems import FixedPointProblem
 from silva_problems.fixed_points import BATCH, WIDTH, mixed_params, ring, ring_map, saturating
 
+WIDEST = 300
+
 
 @check("value", "fixed_point", form=FixedPointProblem, dtypes=BOTH_DTYPES, modes=modes.solves, cross="modes")
 def value(trial: Trial) -> Iterator[Record]:
@@ -69,12 +71,28 @@ def row_independence(trial: Trial) -> Iterator[Record]:
 @check("wide", "fixed_point", modes=modes.exact, slow=True, thorough="longer")
 def wide(trial: Trial) -> Iterator[Record]:
     """Root and gradient at widths from 1 to 300, where a solver may choose another path."""
-    few = (300,) if trial.subject.compiles else (1, 40, 300)
-    for width in (1, 2, 17, 33, 65, 129, 300) if trial.thorough else few:
+    few = (WIDEST,) if trial.subject.compiles else (1, 40, WIDEST)
+    for width in (1, 2, 17, 33, 65, 129, WIDEST) if trial.thorough else few:
         posed = Posed(trial, *ring(trial.rng, (2, width)), ring_map)
         answer = posed.differentiate()
         yield posed.judge_value(f"root at width {width}", answer)
         yield worst(posed.judge_gradient(f"gradient at width {width}", answer))
+
+
+@check(
+    "wide-extremes", "fixed_point", modes=modes.exact, subjects=lambda subject: subject.relative, slow=True
+)
+def wide_extremes(trial: Trial) -> Iterator[Record]:
+    """At width 300, where low precision pays, a slow map with rows and cotangents beyond float32's range."""
+    params, z0 = ring(trial.rng, (2, WIDEST), 0.9)
+    posed = Posed(trial, params | {"x": params["x"] * [[1.0], [1e-50]]}, z0, ring_map)
+    posed.cotangent = posed.cotangent * [[1e-50], [1e50]]
+    answer = posed.differentiate()
+    yield posed.judge_value("root", answer)
+    adjoint = posed.reference.adjoint(posed.cotangent)
+    yield trial.compare(
+        "gradient in x", posed.named(answer["gradients"])["x"], adjoint, posed.bound(1), by_row=True
+    )
 
 
 def _halve(xp: Any, params: tuple[Array, ...], z: Array) -> Array:

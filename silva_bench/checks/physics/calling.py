@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from silva_bench.checks.answers import Solve
+from silva_bench.checks.answers import AMPLE, Solve
 from silva_bench.subjects.arrays import Array, Arrays
 from silva_reference.physics import TERMS
 
@@ -13,7 +13,6 @@ Outputs = dict[str, Any]
 # Unequal and not 1, so that a weight left out or put on the wrong term shows in the total.
 PHYSICS_WEIGHT = 0.7
 JACOBIAN_WEIGHT = 0.3
-BUDGET = 1000
 
 
 def inputs_for(
@@ -39,7 +38,7 @@ def evaluate(
     **settings: Any,
 ) -> Outputs:
     settings = (
-        {"physics_weight": PHYSICS_WEIGHT, "jacobian_weight": 0.0, "max_iter": BUDGET} | settings | inputs
+        {"physics_weight": PHYSICS_WEIGHT, "jacobian_weight": 0.0, "max_iter": AMPLE} | settings | inputs
     )
     transition, readout, dynamics = (partial(each, arrays.xp) for each in (transition, readout, dynamics))
     return dict(loss(transition, readout, params, settings.pop("times"), dynamics, **settings))

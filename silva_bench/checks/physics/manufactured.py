@@ -7,6 +7,7 @@ import numpy as np
 
 from silva_bench.checks import modes
 from silva_bench.checks.catalogue import check
+from silva_bench.checks.growth import Call, memory_growth
 from silva_bench.checks.physics import calling
 from silva_bench.checks.trial import Trial
 from silva_bench.records import Record, Verdict
@@ -16,6 +17,7 @@ from silva_problems.fixed_points import matrix_with_norm
 from silva_problems.trajectories import (
     affine_transition,
     manufactured_transition,
+    ring_transition,
     row_mixing_transition,
     whole_state,
 )
@@ -130,3 +132,15 @@ def jacobian_penalty(trial: Trial) -> Iterator[Record]:
     yield trial.compare(
         "gradient along W", np.vdot(outputs["gradients"][0], params[0]), 2 * squared_norm, bound
     )
+
+
+@check("memory-width", "physics_loss", modes=modes.both(modes.exact, modes.matrix_free), slow=True)
+def memory_width(trial: Trial) -> Iterator[Record]:
+    """In a matrix-free mode, the peak memory of the loss and its gradient grows linearly with the width."""
+
+    def at_width(width: int) -> Call:
+        params = np.array(CONTRACTION), trial.rng.uniform(0.3, 0.6, width)
+        inputs = calling.inputs_for(np.linspace(0.5, 2, 4), width, 0.25, np.zeros(width))
+        return lambda: _run(trial, params, inputs, calling.only("total"), transition=ring_transition)
+
+    yield memory_growth(trial, "4 times the width", at_width(128), at_width(512), 4, power=1)

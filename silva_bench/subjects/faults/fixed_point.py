@@ -272,7 +272,7 @@ class EarlyReturn(Plain):
 
 @fault("captured-tensors-lost")
 class CapturedLost(Plain):
-    """Sends a gradient to declared weight matrices only, not to other tensors that f captures."""
+    """Sends a gradient to the layer's weights only, not to the input that f captures."""
 
     def attach(self, f: Any, params: Any, z0: Tensor, z: Tensor, settings: dict[str, Any]) -> Tensor:
         declared = tuple(each if each.shape != z.shape else each.detach() for each in params)

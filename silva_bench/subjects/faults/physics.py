@@ -249,3 +249,8 @@ class JfbDetaches(Physics):
 
     def one_step(self, transition: Function, params: Any, z: Tensor, times: Tensor) -> Tensor:
         return z.detach()
+
+
+@fault("matrix-free-in-name", modes={"physics_loss": {"matrix-free": {}}})
+class MatrixFreeInName(Physics):
+    """Accepts a matrix-free mode but builds the Jacobian all the same."""
