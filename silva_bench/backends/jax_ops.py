@@ -14,6 +14,8 @@ from silva_bench.backends.jax_specialize import specialize
 __all__ = ["specialize"]
 
 T = TypeVar("T")
+SHORT_SUM = 6
+"""Written out, a sum this short fuses with its neighbours; a matrix product is a call of its own."""
 SMALL_LAPACK_WORK = 20_000
 
 xp = jnp
@@ -38,6 +40,10 @@ def constant(values: Any, like: Array) -> Array:
 
 def zeros(shape: tuple[int, ...], like: Array) -> Array:
     return jnp.zeros(shape, like.dtype)
+
+
+def eye(rows: int, columns: int, like: Array) -> Array:
+    return jnp.eye(rows, columns, dtype=like.dtype)
 
 
 def to_control(array: Array) -> Array:
@@ -66,7 +72,9 @@ def project(basis: Array, vector: Array, used: Array) -> Array:
 
 
 def combine(basis: Array, weights: Array) -> Array:
-    return (basis * weights[..., None]).sum(0)
+    if len(basis) > SHORT_SUM:
+        return jnp.einsum("srn,sr->rn", basis, weights)
+    return sum(basis[slot] * weights[slot, :, None] for slot in range(len(basis)))
 
 
 def per_matrix(function: Callable[..., T], matrices: Array, *others: Array) -> T:
@@ -156,7 +164,6 @@ def notify(listener: Callable[..., None], *evidence: Array) -> None:
 
 
 def mix(weights: Array, stages: Array) -> Array:
-    if weights.shape[1] > 8:
+    if weights.shape[1] > SHORT_SUM:
         return weights @ stages
-    # Written out, a short sum fuses with its neighbours; a matrix product is a call of its own.
     return sum(weights[:, stage, None] * stages[:, None, stage] for stage in range(weights.shape[1]))

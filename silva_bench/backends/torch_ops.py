@@ -32,6 +32,10 @@ def zeros(shape: tuple[int, ...], like: Array) -> Array:
     return like.new_zeros(shape)
 
 
+def eye(rows: int, columns: int, like: Array) -> Array:
+    return torch.eye(rows, columns, dtype=like.dtype, device=like.device)
+
+
 def to_control(array: Array) -> Array:
     return array.numpy(force=True)
 

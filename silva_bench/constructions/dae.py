@@ -73,7 +73,8 @@ class Integrator:
     ) -> DAEStepResult:
         """Every field has a leading axis of steps."""
         be, xp, rows = system.be, system.be.xp, len(y)
-        samples = Stages(system, self.tableau, y[:CHORD_SAMPLES], z[:CHORD_SAMPLES], times[0], step_sizes[0])
+        few = CHORD_SAMPLES if y.shape[1] + z.shape[1] <= 64 else 1
+        samples = Stages(system, self.tableau, y[:few], z[:few], times[0], step_sizes[0])
         first_chord = self.solver.first_chord(samples, rows * len(times))
 
         def advance(carry: _Carry, interval: tuple[Array, Array]) -> tuple[_Carry, tuple[Array, ...]]:

@@ -22,7 +22,7 @@ from silva_bench.solvers.options import Options
 from silva_bench.solvers.status import publish
 
 DERIVATIVE_MODES = ("auto", "dense", "matrix_free")
-DENSE_DERIVATIVE_THRESHOLD = 8
+DENSE_DERIVATIVE_THRESHOLD = 2
 MIXED_ROWS = "the transition mixes rows or is random; if it mixes rows, set anderson_batch_dims=0"
 
 

@@ -5,7 +5,7 @@ There is no least-squares solve and so no ridge, which would tie the method to o
 
 from typing import NamedTuple
 
-from silva_bench.backends import Array
+from silva_bench.backends import Array, Map
 from silva_bench.solvers.basis import Basis, empty_basis, extend
 from silva_bench.solvers.criteria import FixedPoint
 from silva_bench.solvers.driver import Method, State, column
@@ -27,10 +27,34 @@ class Memory(NamedTuple):
 
 
 class Anderson(Method):
-    """With a `stride` above 1 it accelerates that many plain steps at a time, which spreads its own cost."""
+    """With a `stride` above 1 it accelerates that many steps at a time, which spreads its own cost.
 
-    def __init__(self, system: FixedPoint, damping: float, history: int | None, stride: Array = None) -> None:
-        self.system, self.damping, self.history, self.stride = system, damping, history, stride
+    Those steps are `x + gain(residual)`. If they stop helping, it goes on with single plain steps.
+    """
+
+    def __init__(
+        self,
+        system: FixedPoint,
+        damping: float,
+        history: int | None,
+        stride: Array = None,
+        gain: Map | None = None,
+    ) -> None:
+        self.system, self.damping, self.history, self.stride, self.gain = (
+            system,
+            damping,
+            history,
+            stride,
+            gain,
+        )
+
+    def _image(self, state: State, stride: Array, count: Array) -> Array:
+        be, system, gain = self.system.be, self.system, self.gain
+        if gain is None:
+            image = state.x + self.damping * state.residual
+            return image if self.stride is None else be.repeat(count - 1, system.relaxed(self.damping), image)
+        first = be.cond(stride > 1, lambda: gain(state.residual), lambda: state.residual)
+        return be.repeat(count - 1, lambda x: x + gain(system.residual(x)), state.x + first)
 
     def start(self, state: State) -> Memory:
         width, zero = state.x.shape[1], 0 * state.spent
@@ -48,9 +72,8 @@ class Anderson(Method):
 
     def step(self, state: State, memory: Memory, budget: Array) -> tuple[Array, Memory, Array]:
         be, control = self.system.be, self.system.be.control
-        image, count = state.x + self.damping * state.residual, control.minimum(memory.stride, budget)
-        if self.stride is not None:
-            image = be.repeat(count - 1, self.system.relaxed(self.damping), image)
+        count = control.minimum(memory.stride, budget)
+        image = self._image(state, memory.stride, count)
         change = image - state.x
         norm = self.system.norm(change)
 

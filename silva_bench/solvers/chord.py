@@ -10,6 +10,8 @@ from silva_bench.solvers.driver import State, System, begin, iterate
 from silva_bench.solvers.picard import FIRST_BURST, Bursts
 
 CHORD_STEPS = 24
+NARROW_FROM = 48
+"""Above this width the inverse is held in float32."""
 
 
 class Chord(NamedTuple):
@@ -18,9 +20,18 @@ class Chord(NamedTuple):
     """How many steps to take before the first test; 0 once the inverse has stopped serving."""
 
 
+def apply_inverse(be: Backend, inverse: Array, residual: Array) -> Array:
+    """An approximate inverse may be held in less precision than the residual."""
+    if inverse.dtype == residual.dtype:
+        return residual @ inverse.mT
+    return be.xp.astype(be.xp.astype(residual, inverse.dtype) @ inverse.mT, residual.dtype)
+
+
 def shared_chord(be: Backend, matrices: Array) -> Chord:
     """`matrices` holds minus the residual's Jacobian for a few samples."""
-    return Chord(be.inverse(be.xp.mean(matrices, axis=0)), be.control.asarray(FIRST_BURST, dtype="int32"))
+    mean = be.xp.mean(matrices, axis=0)
+    inverse = be.inverse(be.xp.astype(mean, be.xp.float32) if len(mean) > NARROW_FROM else mean)
+    return Chord(inverse, be.control.asarray(FIRST_BURST, dtype="int32"))
 
 
 def try_chord(
@@ -31,7 +42,7 @@ def try_chord(
     limit = min(CHORD_STEPS, max_iter // 2)
 
     def gain(residual: Array) -> Array:
-        return residual @ inverse.mT
+        return apply_inverse(be, inverse, residual)
 
     bursts = Bursts(be, gain, lambda x: x + gain(system.residual(x)), limit)
     steps = control.minimum(steps, max(limit, 1))

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.errors import InputError
 from silva_bench.solvers.criteria import Linear
@@ -28,7 +26,7 @@ def require_dense_size(like: Array) -> tuple[int, int]:
 def transposed_matrices(be: Backend, product: Map, like: Array) -> Array:
     """The transpose of each row's matrix, for a linear `product` that keeps rows apart."""
     rows, width = require_dense_size(like)
-    units = be.xp.broadcast_to(be.constant(np.eye(width), like)[:, None], (width, rows, width))
+    units = be.xp.broadcast_to(be.eye(width, width, like)[:, None], (width, rows, width))
     return be.xp.permute_dims(be.vmap(product)(units), (1, 0, 2))
 
 

@@ -103,7 +103,7 @@ class DenseNewton(Newton):
         def refresh() -> tuple[Array, ...]:
             matrices = self.matrices(memory.x)
             if self.ridge:
-                matrices = matrices + be.constant(self.ridge * np.eye(state.x.shape[1]), matrices)
+                matrices = matrices + self.ridge * be.eye(*matrices.shape[1:], matrices)
             return tuple(
                 be.select(stale, *pair) for pair in zip(be.lu_factor(matrices), memory.factors, strict=True)
             )

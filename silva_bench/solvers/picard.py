@@ -36,17 +36,22 @@ class Bursts(Method):
         fall = control.log(earlier_norm / state.norm)
         return control.where(fall > 0, count * control.log(state.excess) / fall, control.inf)
 
-    def _length(self, state: State, memory: tuple[Array, Array]) -> Array:
+    def length(self, state: State, memory: tuple[Array, Array]) -> Array:
         control = self.be.control
         longest = control.where(state.active, self.needed(state, memory), 0).max()
         return control.where(memory[1] == 0, FIRST_BURST, longest)
 
     def wanted(self, state: State, memory: tuple[Array, Array]) -> Array:
-        return self._length(state, memory) <= self.limit
+        return self.length(state, memory) <= self.limit
 
     def step(self, state: State, memory: tuple[Array, Array], budget: Array) -> tuple[Array, Any, Array]:
         control = self.be.control
-        length = control.ceil(self._length(state, memory)).astype("int32")
-        count = control.minimum(control.maximum(length, 1), budget)
-        x = self.be.repeat(count - 1, self.advance, state.x + self.gain(state.residual))
+        # Early steps contract faster than late ones: so allow for more, and look again before going far.
+        length = control.ceil(self.length(state, memory) * 1.1 - 0.3).astype("int32")
+        longest = control.minimum(FIRST_BURST + 4 * state.spent, budget)
+        x, count = self.burst(state, control.minimum(control.maximum(length, 1), longest))
         return x, (state.norm, count), count
+
+    def burst(self, state: State, count: Array) -> tuple[Array, Array]:
+        """The point after at most `count` steps, and how many were taken."""
+        return self.be.repeat(count - 1, self.advance, state.x + self.gain(state.residual)), count
