@@ -49,6 +49,7 @@ class Chart:
     palette: Sequence[str] = ()
     """Variants in an order that other charts share, so that each keeps its colour."""
     x_marks: Sequence[tuple[float, str]] = ()
+    """Labelled vertical lines, on a logarithmic axis."""
     y_marks: Sequence[tuple[float, str]] = ()
     rows: Sequence[str] = ()
     """Names for y = 0, 1, ..., from the top down."""

@@ -102,7 +102,7 @@ def _draw_chart(chart: Chart) -> Any:
     _label_ticks(axes.yaxis, chart.log_y)
     if rows:
         axes.set_yticks(range(len(rows)), rows, size=8)
-        axes.set_ylim(len(rows) - 0.4, -0.9)
+        axes.set_ylim(len(rows) - 0.4, -0.6)
     # The space keeps matplotlib from dropping a name that starts with an underscore.
     handles, labels = [handle for handle, _ in legend], [f" {label}" for _, label in legend]
     axes.figure.legend(handles, labels, loc="lower center", ncols=columns, handletextpad=0.3, borderpad=0)
@@ -165,7 +165,9 @@ def _draw_marks(axes: Axes, chart: Chart) -> None:
     for number, (x, label) in enumerate(chart.x_marks):
         axes.axvline(x, **line)
         where = axes.get_xaxis_transform()
-        axes.annotate(clip(label, 24), (x, 1), (3, -7 - 10 * number), xycoords=where, **text)
+        leftward = x > math.sqrt(math.prod(axes.get_xlim()))
+        offset, side = (-3 if leftward else 3, -7 - 10 * number), "right" if leftward else "left"
+        axes.annotate(clip(label, 24), (x, 1), offset, xycoords=where, ha=side, **text)
     for y, label in chart.y_marks:
         axes.axhline(y, **line)
         axes.annotate(label, (1, y), (0, 3), xycoords=axes.get_yaxis_transform(), ha="right", **text)

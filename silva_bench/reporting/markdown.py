@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from silva_bench.measuring.tables import Table, markdown_text
 from silva_bench.reporting.content import MAX_CELL, OPEN_ROWS, Problem, Report, trimmed_table
-from silva_bench.reporting.overview import tally
+from silva_bench.reporting.overview import matrix_row, tally
 from silva_bench.reporting.results import Results, grouped
 from silva_bench.reporting.words import clip, counted, left_out
 
@@ -65,9 +65,9 @@ def _problem_row(problem: Problem) -> dict[str, str]:
 
 def _matrix(results: Results) -> Table:
     rows = []
-    for names, entries in sorted(grouped(results.entries, lambda e: (e.construction, e.problem)).items()):
+    for names, entries in sorted(grouped(results.entries, lambda e: (e.construction, matrix_row(e))).items()):
         cells = grouped(entries, lambda entry: entry.label)
-        # No subject's name can collide with this column's, since a label never starts with a space.
+        # No subject's name can collide with this column's, since `clip` strips a leading space.
         row = {" Construction and problem": " ".join(names)}
         for label, same in cells.items():
             row[clip(label, MAX_CELL)] = ("❌ " if any(entry.blocks for entry in same) else "") + tally(same)

@@ -27,6 +27,13 @@ def outcome(entry: Entry) -> str:
     return KNOWN if entry.failed and entry.known else entry.verdict.value
 
 
+def matrix_row(entry: Entry) -> str:
+    """The problem, except where each of many problems has a single record."""
+    if entry.check == "peers":
+        return "cells of the peers table"
+    return "planted faults" if entry.subject == "selftest" else entry.problem or "any"
+
+
 def tally(entries: Iterable[Entry]) -> str:
     counts = Counter(map(outcome, entries))
     return ", ".join(f"{counts[name]:,} {name}" for name in OUTCOMES if counts[name])

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from silva_bench.measuring.tables import Table
 from silva_bench.reporting.content import OPEN_ROWS, Report
-from silva_bench.reporting.overview import FAILING, OUTCOMES, outcome
+from silva_bench.reporting.overview import FAILING, OUTCOMES, matrix_row, outcome
 from silva_bench.reporting.results import Entry
 from silva_bench.reporting.words import clip, counted, slug
 from silva_bench.running.explain import printable
@@ -61,6 +61,7 @@ def _fields(entry: Entry) -> Mapping[str, str]:
         "subject": entry.label,
         "construction": entry.construction,
         "problem": entry.problem,
+        "row": matrix_row(entry),
         "check": entry.check,
         "quantity": entry.quantity,
         "outcome": outcome(entry),

@@ -46,12 +46,12 @@ def _speed_ups(entries: list[Entry], subtitle: str) -> Chart:
     return Chart(
         title="Speed-up over the fastest peer",
         subtitle=subtitle,
-        x_label="peer's time / ours",
+        x_label="peer's time / our time",
         y_label="",
         log_y=False,
         lines=False,
         rows=[cell.removeprefix(f"{entries[0].construction}-") for cell in cells],
-        x_marks=[(1, "equal")],
+        x_marks=[(1, "")],
         curves=[
             Curve(*names, [(entry.details["speedup"], cells.index(entry.problem)) for entry in same])
             for names, same in sorted(grouped(compared, kind).items(), key=lambda item: item[0][1])

@@ -55,7 +55,7 @@ function drawMatrix(matching) {
   const present = [...new Set(matching.map((record) => record.subject))];
   const kept = new Set(present.slice(0, MAX_SUBJECTS));
   const shown = subjects.filter((subject) => kept.has(subject));
-  const problems = [...Map.groupBy(matching, (record) => `${record.construction}\0${record.problem}`)];
+  const problems = [...Map.groupBy(matching, (record) => `${record.construction}\0${record.row}`)];
   const lines = problems.slice(0, MAX_PROBLEMS).sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
   const bodies = [...Map.groupBy(lines.map(([, line]) => line), (line) => line[0].construction)].map(
     ([construction, group]) =>
@@ -80,23 +80,25 @@ function matrixRow(line, shown) {
   return element(
     "tr",
     {},
-    element("th", { scope: "row" }, line[0].problem || "any"),
+    element("th", { scope: "row", title: line[0].row }, line[0].row),
     ...shown.map((subject) => element("td", {}, cells.has(subject) ? matrixCell(cells.get(subject)) : "")),
   );
 }
 
 function matrixCell(cell) {
-  const { outcome, subject, construction, problem } = cell[0];
+  const { outcome, subject, construction, row } = cell[0];
   const tally = [...Map.groupBy(cell, (record) => record.outcome)];
   const [[, worst]] = tally;
-  const share = worst.length < cell.length ? `${count(worst.length)}/${count(cell.length)}` : count(cell.length);
+  // "12/13 pass" would read as one failure, when the rest was only capped or not offered.
+  const partly = worst.length < cell.length && outcome !== "pass";
+  const share = count(worst.length) + (partly ? `/${count(cell.length)}` : "");
   const title = tally.map(([name, same]) => `${count(same.length)} ${name}`).join(", ");
   const button = element("button", { type: "button", title }, `${share} ${outcome}`);
   button.dataset.outcome = outcome;
   button.onclick = () => {
     byId("matrix").querySelector("[aria-pressed]")?.removeAttribute("aria-pressed");
     button.ariaPressed = "true";
-    list(cell, ` of ${subject} on ${construction} ${problem}`);
+    list(cell, ` of ${subject} on ${construction}: ${row}`);
     byId("records").scrollIntoView({ block: "nearest" });
   };
   return button;
