@@ -12,8 +12,8 @@ T = TypeVar("T")
 
 
 class Specialized(NamedTuple):
-    value: Array
-    """The function's value at the example."""
+    value: Callable[[], Array]
+    """The function's value at the example, which may already be known."""
     exact: Map
     rough: Map | None
     """A float32 copy, if one was asked for and could be made."""
@@ -93,7 +93,7 @@ class Backend(Protocol):
     def linearize(
         self, function: Callable[..., Array], *primals: Array
     ) -> tuple[Array, Callable[..., Array]]:
-        """The value and a reusable, differentiable Jacobian-vector product."""
+        """The value and a reusable, differentiable Jacobian-vector product; a tangent of None is zero."""
 
     def vjp(self, function: Map, primal: Array) -> tuple[Array, Map]:
         """The value and a reusable, differentiable vector-Jacobian product."""

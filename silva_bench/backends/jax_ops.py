@@ -27,7 +27,6 @@ softplus = jax.nn.softplus
 stop_gradient = lax.stop_gradient
 inverse = jnp.linalg.inv
 vmap = jax.vmap
-linearize = jax.linearize
 
 
 def is_array(value: object) -> bool:
@@ -108,6 +107,16 @@ def lu_solve(factors: tuple[Array, Array], rhs: Array) -> Array:
 
 def segment_sum(values: Array, segments: Array, count: int) -> Array:
     return jax.ops.segment_sum(values, segments, count)
+
+
+def linearize(function: Callable[..., Array], *primals: Array) -> tuple[Array, Callable[..., Array]]:
+    value, product = jax.linearize(function, *primals)
+    return value, lambda *tangents: product(
+        *(
+            jnp.zeros_like(x) if tangent is None else tangent
+            for x, tangent in zip(primals, tangents, strict=True)
+        )
+    )
 
 
 def vjp(function: Map, primal: Array) -> tuple[Array, Map]:

@@ -133,10 +133,10 @@ def specialize(function: Map, example: Array, narrow: bool) -> Specialized:
         return _evaluate(moving, known | {argument: x}, program.outvars)[0]
 
     if not narrow or program.effects:
-        return Specialized(exact(example), exact, None)
+        return Specialized(lambda: exact(example), exact, None)
     narrowed = {variable: _narrow(value) for variable, value in known.items() if variable in used}
 
     def rough(x: Array) -> Array:
         return _narrow(_evaluate(moving, narrowed | {argument: x}, program.outvars, narrow=True)[0])
 
-    return Specialized(exact(example), exact, rough)
+    return Specialized(lambda: exact(example), exact, rough)

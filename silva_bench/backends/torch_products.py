@@ -6,6 +6,7 @@ A product is differentiable if gradients are enabled both where it is made and w
 from collections.abc import Callable, Sequence
 
 import torch
+from torch.autograd.graph import _engine_run_backward
 
 from silva_bench.backends.base import Array, Map
 from silva_bench.errors import InputError
@@ -13,13 +14,19 @@ from silva_bench.errors import InputError
 
 def pull_back(outputs: Sequence[Array], inputs: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
     """`torch.autograd.grad` that keeps the graph, and gives zeros where nothing depends on an input."""
-    live = [pair for pair in zip(outputs, cotangents, strict=True) if pair[0].requires_grad]
+    live = [
+        (y, seed) for y, seed in zip(outputs, cotangents, strict=True) if seed is not None and y.requires_grad
+    ]
     gradients: Sequence[Array] = [None] * len(inputs)
     if live:
         ends, seeds = zip(*live, strict=True)
-        gradients = torch.autograd.grad(
-            ends, inputs, seeds, retain_graph=True, create_graph=torch.is_grad_enabled(), allow_unused=True
-        )
+        if torch.is_grad_enabled():
+            gradients = torch.autograd.grad(ends, inputs, seeds, create_graph=True, allow_unused=True)
+        else:
+            # Inside a solve, the public function's argument checks would cost as much as a small product.
+            gradients = _engine_run_backward(
+                ends, seeds, True, False, tuple(inputs), True, accumulate_grad=False
+            )
     return [torch.zeros_like(x) if g is None else g for x, g in zip(inputs, gradients, strict=True)]
 
 

@@ -88,15 +88,15 @@ def _replay(tape: _Tape, result: _Slot) -> Map:
 
 def specialize(function: Map, example: Array, narrow: bool) -> Specialized:
     if not narrow:
-        return Specialized(function(example), function, None)
+        return Specialized(lambda: function(example), function, None)
     with _Tape(example) as tape:
         value = function(example)
     if not tape.replayable or id(value) not in tape.slots:
-        return Specialized(value, function, None)
+        return Specialized(lambda: value, function, None)
     rough = _replay(tape, tape.slots[id(value)])
     try:
         faithful = rough(example.float()).dtype == torch.float32
     except RuntimeError:
         # Some operations, complex ones among them, cannot mix precisions.
         faithful = False
-    return Specialized(value, function, rough if faithful else None)
+    return Specialized(lambda: value, function, rough if faithful else None)

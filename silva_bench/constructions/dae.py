@@ -11,7 +11,13 @@ from silva_bench.constructions.validation import require_like, require_real
 from silva_bench.errors import InputError
 from silva_bench.solvers.chord import Chord
 from silva_bench.solvers.singularity import is_singular
-from silva_bench.solvers.status import Outcome, Status, Supervisor, publish
+from silva_bench.solvers.status import (
+    CONVERGED,
+    SINGULAR,
+    Outcome,
+    Supervisor,
+    publish,
+)
 
 __all__ = ["DENSE_LINEAR_THRESHOLD"]
 
@@ -120,7 +126,7 @@ class Integrator:
         status, residual, iterations = (
             be.to_control(a[-1]) for a in (path.status, path.residual, path.iterations)
         )
-        verdict = (singular & (status == Status.CONVERGED)).astype("int32") * int(Status.SINGULAR)
+        verdict = (singular & (status == CONVERGED)).astype("int32") * SINGULAR
         supervisor = Supervisor(
             "stage", "Differentiate the constraint to lower the index.", self.solver.on_failure
         )
@@ -129,7 +135,7 @@ class Integrator:
         return path._replace(
             differential=path.differential * one,
             algebraic=path.algebraic * one,
-            converged=status == Status.CONVERGED,
+            converged=status == CONVERGED,
             status=status,
         )
 

@@ -144,11 +144,9 @@ class Physics:
         ones = be.xp.ones_like(times)
 
         def solve() -> tuple[Array, Any, Array]:
-            image, along_state = be.linearize(lambda z: self.transition(z, times), state)
-            along_time = be.linearize(lambda t: self.transition(state, t), times)[1](ones)
-            rate, outcome = solve_resolvent(
-                be, layout.on_rows(along_state), layout.flatten(along_time), options
-            )
+            image, product = be.linearize(self.transition, state, times)
+            along_state = layout.on_rows(lambda w: product(w, None))
+            rate, outcome = solve_resolvent(be, along_state, layout.flatten(product(None, ones)), options)
             return rate, outcome, image
 
         def adjoint(product: Map, rhs: Array, transposed: bool) -> Array:

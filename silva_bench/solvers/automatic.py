@@ -136,7 +136,7 @@ def _limit(options: Options, narrowed: Array = None) -> int:
 
 def solve_nonlinear(be: Backend, f: Map, start: Array, options: Options) -> State:
     image, f, rough = be.specialize(f, start, options.damping == 1 and _worth_narrowing(be, start))
-    residual = image - start
+    residual = image() - start
     system = FixedPoint(be, f, start, residual, options.tol, linear=False)
     narrow = None if rough is None else _NarrowBursts(system, rough, _limit(options, start))
     return _solve(system, system.begin(start, residual), options, narrow)
@@ -144,9 +144,7 @@ def solve_nonlinear(be: Backend, f: Map, start: Array, options: Options) -> Stat
 
 def solve_affine(be: Backend, product: Map, rhs: Array, options: Options) -> State:
     """Solve `x = rhs + product(x)`."""
-    rough = None
-    if _worth_narrowing(be, rhs):
-        _, product, rough = be.specialize(product, rhs, True)
+    _, product, rough = be.specialize(product, rhs, _worth_narrowing(be, rhs))
     zero = be.xp.zeros_like(rhs)
     system = FixedPoint(be, lambda v: rhs + product(v), zero, rhs, options.tol, linear=True)
     narrow = None if rough is None else _NarrowCorrections(system, rough, _limit(options, rhs))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from silva_bench.backends import Array, Backend, Map
-from silva_bench.solvers.status import Outcome, Status
+from silva_bench.solvers.status import CONVERGED, MAX_ITER, NON_FINITE, STALLED, Outcome
 
 REQUIRED_FALL = 0.01
 """A residual must fall to this share of its peak. Otherwise x = x + 1 passes once x is large enough."""
@@ -56,11 +56,11 @@ class State(NamedTuple):
 
     @property
     def active(self) -> Array:
-        return self.status == Status.MAX_ITER
+        return self.status == MAX_ITER
 
     @property
     def converged(self) -> Array:
-        return self.status == Status.CONVERGED
+        return self.status == CONVERGED
 
     @property
     def outcome(self) -> Outcome:
@@ -90,8 +90,8 @@ class Method:
 
 def _status(be: Backend, met: Array, broken: Array, stalled: Array) -> Array:
     where = be.control.where
-    unmet = where(broken, int(Status.NON_FINITE), where(stalled, int(Status.STALLED), int(Status.MAX_ITER)))
-    return where(met, int(Status.CONVERGED), unmet).astype("int32")
+    unmet = where(broken, NON_FINITE, where(stalled, STALLED, MAX_ITER))
+    return where(met, CONVERGED, unmet).astype("int32")
 
 
 def begin(be: Backend, x: Array, residual: Array, gauge: Gauge, scale: Array, spent: Array = 0) -> State:

@@ -11,7 +11,7 @@ from silva_bench.solvers.gmres import gmres
 from silva_bench.solvers.newton import DenseNewton, Krylov, KrylovNewton
 from silva_bench.solvers.options import Options
 from silva_bench.solvers.picard import Picard
-from silva_bench.solvers.status import Outcome, Status
+from silva_bench.solvers.status import MAX_ITER, Outcome
 
 
 def _method(system: FixedPoint, options: Options) -> Method:
@@ -63,5 +63,5 @@ def judge_fixed_point(be: Backend, f: Map, start: Array, x: Array, tol: float, s
     # No further step will come, so a residual at the rounding floor is accepted at once.
     method = Picard()
     method.floor_patience = 0
-    running = state._replace(status=be.control.full_like(state.status, Status.MAX_ITER))
+    running = state._replace(status=be.control.full_like(state.status, MAX_ITER))
     return advance(system, method, running, x, steps).outcome

@@ -4,7 +4,7 @@ from silva_bench.backends import Array, Backend, Map
 from silva_bench.solvers.criteria import epsilon, scatter
 from silva_bench.solvers.dense import jacobians
 from silva_bench.solvers.gmres import gmres
-from silva_bench.solvers.status import Status
+from silva_bench.solvers.status import STALLED
 
 ALWAYS_DENSE = 64
 
@@ -22,4 +22,4 @@ def is_singular(be: Backend, function: Map, x: Array, dense: bool) -> Array:
     product = be.linearize(function, x)[1]
     size = abs(product(probe)) + abs(product(abs(probe)))
     size = xp.where(size > 0, size, 1)
-    return gmres(be, lambda v: product(v) / size, probe, 1e-3, 300, 30)[1].status >= Status.STALLED
+    return gmres(be, lambda v: product(v) / size, probe, 1e-3, 300, 30)[1].status >= STALLED
