@@ -21,7 +21,7 @@ MAX_GIGABYTES = 100_000
 @run_command
 def command(
     options: RunOptions,
-    quick: Annotated[bool, Option("--quick", help="Three widths of the main workloads.")] = False,
+    quick: Annotated[bool, Option("--quick", help="A few workloads, at three widths.")] = False,
     study: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="width, crossover, batch, iterations or tolerance; repeatable."),

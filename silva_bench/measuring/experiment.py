@@ -105,12 +105,14 @@ class Experiment:
 
             return self._solve(user_function if callable(function) else function, *args, **keywords)
 
-        self._call(monitored if self._offers("monitor") else counted)()
+        self._call(monitored if self._offers("monitor") else counted, timed=False)()
         return dict(counts)
 
-    def _call(self, solve: Callable[..., Any]) -> Call:
+    def _call(self, solve: Callable[..., Any], timed: bool = True) -> Call:
         workload, ops = self.posed, self.ops
-        return ops.value_and_gradient(lambda arrays: workload.loss(ops, solve, arrays), *workload.arrays)
+        return ops.value_and_gradient(
+            lambda arrays: workload.loss(ops, solve, arrays), *workload.arrays, timed
+        )
 
     @functools.cached_property
     def posed(self) -> Workload:

@@ -10,6 +10,7 @@ import numpy as np
 
 from silva_bench.measuring.meters import Call, host_peak_bytes
 from silva_bench.measuring.workloads.base import Array, Arrays, Ops
+from silva_bench.running.xla import quick_compilation
 
 
 class Framework(Ops):
@@ -26,8 +27,13 @@ class Framework(Ops):
     def to_numpy(self, value: Array) -> np.ndarray:
         raise NotImplementedError
 
-    def value_and_gradient(self, loss: Callable[[Arrays], Array], parameters: Arrays, inputs: Arrays) -> Call:
-        """A call that returns the loss and its gradient in `parameters`. Both are given as NumPy arrays."""
+    def value_and_gradient(
+        self, loss: Callable[[Arrays], Array], parameters: Arrays, inputs: Arrays, timed: bool = True
+    ) -> Call:
+        """A call that returns the loss and its gradient in `parameters`. Both are given as NumPy arrays.
+
+        A call that is not `timed` may be compiled in haste.
+        """
         raise NotImplementedError
 
     def value(self, function: Callable[[Arrays], Array], arrays: Arrays) -> Call:
@@ -72,7 +78,9 @@ class Torch(Framework):
     def to_numpy(self, value: Array) -> np.ndarray:
         return value.detach().cpu().numpy()
 
-    def value_and_gradient(self, loss: Callable[[Arrays], Array], parameters: Arrays, inputs: Arrays) -> Call:
+    def value_and_gradient(
+        self, loss: Callable[[Arrays], Array], parameters: Arrays, inputs: Arrays, timed: bool = True
+    ) -> Call:
         leaves = {name: self.xp.nn.Parameter(value) for name, value in self._arrays(parameters).items()}
         arrays = leaves | self._arrays(inputs)
 
@@ -124,15 +132,18 @@ class Jax(Framework):
     def to_numpy(self, value: Array) -> np.ndarray:
         return np.asarray(value)
 
-    def value_and_gradient(self, loss: Callable[[Arrays], Array], parameters: Arrays, inputs: Arrays) -> Call:
+    def value_and_gradient(
+        self, loss: Callable[[Arrays], Array], parameters: Arrays, inputs: Arrays, timed: bool = True
+    ) -> Call:
         function = self.jax.value_and_grad(lambda learned, given: loss(learned | given))
         arguments = self._arrays(parameters), self._arrays(inputs)
         if not self.jit:
             return lambda: self.jax.block_until_ready(function(*arguments))
-        return _Compiled(self.jax, function, *arguments)
+        options = None if timed else quick_compilation()
+        return _Compiled(self.jax, self.jax.jit(function, compiler_options=options), *arguments)
 
     def value(self, function: Callable[[Arrays], Array], arrays: Arrays) -> Call:
-        return _Compiled(self.jax, function, self._arrays(arrays))
+        return _Compiled(self.jax, self.jax.jit(function), self._arrays(arrays))
 
     def forget(self) -> None:
         self.jax.clear_caches()
@@ -154,8 +165,8 @@ class Jax(Framework):
 class _Compiled:
     """Compiles on its first call. Arrays stay arguments, so that none is folded into a constant."""
 
-    def __init__(self, jax: ModuleType, function: Callable[..., Any], *arguments: Arrays) -> None:
-        self.jax, self.jitted, self.arguments = jax, jax.jit(function), arguments
+    def __init__(self, jax: ModuleType, jitted: Any, *arguments: Arrays) -> None:
+        self.jax, self.jitted, self.arguments = jax, jitted, arguments
 
     @property
     def program(self) -> Any:

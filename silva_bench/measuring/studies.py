@@ -47,31 +47,30 @@ class Series:
 
 FULL = (
     Series("width", EQUILIBRIUM, (8, 64, 256, 1024, 4096)),
-    Series("width", EQUILIBRIUM, (64, 4096), POLICIES),
+    Series("width", EQUILIBRIUM, (1024,), POLICIES),
     Series("width", LINEAR_SOLVE, (8, 256, 4096)),
     Series("width", PHYSICS, (8, 64, 256, 1024, 4096), BOTH_DERIVATIVES),
-    Series("width", ROLLOUT, (8, 32, 128)),
-    Series("width", REACTION_DIFFUSION, (100, 316, 1000, 10_000), BOTH_STAGE_SOLVERS),
+    Series("width", ROLLOUT, (8, 128)),
+    Series("width", REACTION_DIFFUSION, (300, 1000, 10_000), BOTH_STAGE_SOLVERS),
     Series("width", FACTOR, (8, 4096)),
     Series("width", replace(FACTOR, unknown="input"), (8, 256)),
-    Series("width", replace(FACTOR, unknown="input", method="least_squares"), (8, 256)),
+    Series("width", replace(FACTOR, unknown="input", method="least_squares"), (256,)),
     Series("width", GRAPH, (8, 256)),
     Series("width", MIRROR, (8, 512)),
     Series("width", ADVERSARIAL, (8, 4096)),
-    Series("crossover", NETWORK_PHYSICS, (2, 4, 8, 16, 32), BOTH_DERIVATIVES),
-    Series("crossover", STEP, (4, 8, 16, 32, 64, 128), BOTH_STAGE_SOLVERS),
-    Series("batch", EQUILIBRIUM, (1, 32, 1024)),
+    Series("crossover", NETWORK_PHYSICS, (4, 8, 16, 32), BOTH_DERIVATIVES),
+    Series("crossover", STEP, (4, 16, 32, 64, 128), BOTH_STAGE_SOLVERS),
+    Series("batch", EQUILIBRIUM, (1, 1024)),
     Series("batch", PHYSICS, (20, 1000)),
     Series("batch", ROLLOUT, (1, 64)),
-    Series("iterations", SLOW_EQUILIBRIUM, (10, 100, 1000), (USUAL, "picard", "anderson", "unrolled")),
+    Series("iterations", SLOW_EQUILIBRIUM, (10, 100, 1000), (USUAL, "picard", "unrolled")),
     Series("tolerance", DENSE_EQUILIBRIUM, (1e-4, 1e-7, 1e-10), (USUAL, *SOLVERS)),
 )
 
 QUICK = (
     Series("width", EQUILIBRIUM, (64, 256, 1024)),
     Series("width", PHYSICS, (64, 256, 512), BOTH_DERIVATIVES),
-    Series("width", ROLLOUT, (8, 16, 32)),
-    Series("tolerance", DENSE_EQUILIBRIUM, (1e-4, 1e-7, 1e-10)),
+    Series("tolerance", DENSE_EQUILIBRIUM, (1e-4, 1e-7, 1e-10), ("picard", "anderson")),
 )
 
 WORKLOADS = {(series.workload.construction, series.workload.name): series.workload for series in FULL + QUICK}
