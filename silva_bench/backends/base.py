@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 Array: TypeAlias = Any
 Map: TypeAlias = Callable[[Array], Array]
 AdjointSolve: TypeAlias = Callable[[Map, Array, bool], Array]
-"""`solve(product, rhs, transposed)`, where `product` applies the Jacobian or, if `transposed`, its transpose."""
+"""`solve(product, rhs, transposed)`: `product` applies the Jacobian or, if `transposed`, its transpose."""
 
 T = TypeVar("T")
 

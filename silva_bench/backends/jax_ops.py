@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from silva_bench.backends.base import AdjointSolve, Array, Map
+from silva_bench.backends.base import Array, Map
+from silva_bench.backends.jax_implicit import detached, implicit
 from silva_bench.backends.jax_specialize import specialize
 
-__all__ = ["specialize"]
+__all__ = ["detached", "implicit", "specialize"]
 
 T = TypeVar("T")
 SHORT_SUM = 6
@@ -122,29 +123,6 @@ def linearize(function: Callable[..., Array], *primals: Array) -> tuple[Array, C
 def vjp(function: Map, primal: Array) -> tuple[Array, Map]:
     value, pullback = jax.vjp(function, primal)
     return value, lambda cotangent: pullback(cotangent)[0]
-
-
-def detached(compute: Callable[[], T]) -> T:
-    # Stopping the captured inputs, not the outputs, keeps JAX from differentiating the loops at all.
-    traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
-    outputs = jax.core.eval_jaxpr(traced.jaxpr, [lax.stop_gradient(value) for value in traced.consts])
-    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
-
-
-def implicit(function: Map, solution: Array, solve: AdjointSolve, *, fixed_point: bool) -> Array:
-    def tangent_solve(product: Map, rhs: Array) -> Array:
-        def solve_transposed(_: Map, cotangent: Array) -> Array:
-            transposed = jax.linear_transpose(product, cotangent)
-            return solve(lambda vector: transposed(vector)[0], cotangent, True)
-
-        return -lax.custom_linear_solve(
-            lambda vector: vector - product(vector) if fixed_point else -product(vector),
-            rhs,
-            solve=lambda _, tangent: solve(product, tangent, False),
-            transpose_solve=solve_transposed,
-        )
-
-    return lax.custom_root(function, solution, lambda _, found: found, tangent_solve)
 
 
 def guard(value: Array, failed: Array, fail: Callable[..., None], *evidence: Array) -> Array:

@@ -56,7 +56,8 @@ class SolverConfig:
             raise InputError(f"monitor must be callable, not {self.monitor!r}")
         if self.solver not in ("auto", self.forward_solver):
             raise InputError(
-                f"backward_mode={self.backward_mode!r} needs solver={self.forward_solver!r}, not {self.solver!r}"
+                f"backward_mode={self.backward_mode!r} needs solver={self.forward_solver!r}, "
+                f"not {self.solver!r}"
             )
 
     @property

@@ -24,7 +24,7 @@ def checked_config(input_dim: int, state_dim: int, config: SolverConfig | None) 
 
 
 class Factor:
-    """The methods of `DEQFactor`; each framework's module holds the fields. A polarity names what is solved for."""
+    """The methods of `DEQFactor`, whose fields each framework holds. A polarity names what is solved for."""
 
     backend: ClassVar[Backend]
     cell: Any
@@ -102,7 +102,7 @@ class Factor:
         )
 
     def sensitivity(self, x: Array, z: Array, polarity: str = "state", regularization: float = 0.0) -> Array:
-        """dz/dx, or dx/dz for "input". A non-square factor gives that of its linearisation's pseudo-inverse."""
+        """dz/dx, or dx/dz for "input". A non-square factor uses its linearisation's pseudo-inverse."""
         require_choice("polarity", polarity, POLARITIES)
         in_x, in_z = self._jacobians(x, z)
         if polarity == "state":
@@ -170,7 +170,7 @@ class Factor:
         return GaussianMessage(weighted @ gain, apply(weighted, offset))
 
     def free_energy(self, input_belief: GaussianBelief, state_belief: GaussianBelief) -> Array:
-        """The expected energy under two independent beliefs, linearised at their means, less their entropies."""
+        """Expected energy under two independent beliefs, linearised at their means, less their entropies."""
         total = self.energy(input_belief.mean, state_belief.mean)
         matrices = self._jacobians(input_belief.mean, state_belief.mean)
         for belief, jacobian in zip((input_belief, state_belief), matrices, strict=True):

@@ -27,7 +27,7 @@ def convection_diffusion(
 ) -> Map:
     """The transition on one graph, with all that does not depend on the state worked out once.
 
-    `layers` has the maps `source`, `reaction`, `diffusion`, `advection` and `activation`, and the three scales.
+    `layers` has the maps `source`, `reaction`, `diffusion`, `advection` and `activation`, and three scales.
     """
     xp, nodes = be.xp, len(x)
     if not be.is_array(edge_index) or edge_index.ndim != 2 or len(edge_index) != 2:

@@ -225,7 +225,7 @@ class Physics:
         jacobian = xp.zeros_like(residual) if probes is None else self._jacobian_term(times, state, probes)
         total = initial + weights[0] * residual + weights[1] * jacobian
         if self.settings.config.on_failure == "raise":
-            message = "the loss is not finite: initial_state, a weight, the readout or dynamics gives NaN or infinity"
+            message = "the loss is not finite: check initial_state, the weights, the readout and dynamics"
             total = require_that(be, total, xp.isfinite(total), message)
         return PhysicsLoss(
             total, initial, residual, jacobian, prediction, derivative.output, mismatch, forward, derivative

@@ -1,17 +1,20 @@
 """The constructions that are functions, bound to JAX."""
 
 from functools import partial
+from typing import cast
 
 import jax
 
-from silva_bench.backends import Array, Map, jax_ops
+from silva_bench.backends import Array, Backend, Map, jax_ops
 from silva_bench.constructions import adversarial, datasets, equilibrium, linear
 from silva_bench.errors import InputError
 
-solve_equilibrium = partial(equilibrium.solve_equilibrium, jax_ops)
-gmres = partial(linear.gmres, jax_ops)
-make_linear_ivp_dataset = partial(datasets.linear_ivp, jax_ops)
-make_linear_dae_dataset = partial(datasets.linear_dae, jax_ops)
+BACKEND = cast(Backend, jax_ops)
+
+solve_equilibrium = partial(equilibrium.solve_equilibrium, BACKEND)
+gmres = partial(linear.gmres, BACKEND)
+make_linear_ivp_dataset = partial(datasets.linear_ivp, BACKEND)
+make_linear_dae_dataset = partial(datasets.linear_dae, BACKEND)
 
 
 def require_key(key: Array, purpose: str) -> Array:
@@ -33,4 +36,4 @@ def silva_adversarial_residual_loss(
     def normal(shape: tuple[int, ...]) -> Array:
         return jax.random.normal(require_key(key, "the instance noise"), shape, residual.dtype)
 
-    return adversarial.adversarial_loss(jax_ops, discriminator, residual, reference, instance_noise, normal)
+    return adversarial.adversarial_loss(BACKEND, discriminator, residual, reference, instance_noise, normal)

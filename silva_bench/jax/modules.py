@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from silva_bench.backends import Array, Backend, Map, jax_ops
+from silva_bench.backends import Array, Backend, Map
 from silva_bench.constructions import adversarial, factor, layers, physics
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.dae import Integrator
@@ -15,11 +15,11 @@ from silva_bench.constructions.graph import graph_config
 from silva_bench.constructions.stage_solver import StageSolver
 from silva_bench.constructions.tableaux import make_tableau
 from silva_bench.constructions.validation import build_settings, require_layer_size, require_like
-from silva_bench.jax.functions import require_key
+from silva_bench.jax.functions import BACKEND, require_key
 
 
 class Module(eqx.Module):
-    backend: ClassVar[Backend] = jax_ops
+    backend: ClassVar[Backend] = BACKEND
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)  # type: ignore[attr-defined]
@@ -37,7 +37,7 @@ class Linear(eqx.nn.Linear):
         super().__init__(inputs, outputs, bias, key=require_key(key, "the weights"))
 
     def __call__(self, x: Array, *, key: Array = None) -> Array:
-        require_like(jax_ops, "a layer's input", x, x, (*x.shape[:-1], self.weight.shape[1]))
+        require_like(BACKEND, "a layer's input", x, x, (*x.shape[:-1], self.weight.shape[1]))
         product = x @ self.weight.astype(x.dtype).T
         return product if self.bias is None else product + self.bias.astype(x.dtype)
 
@@ -59,11 +59,11 @@ class DefaultTransition(eqx.Module):
         self.state_scale = settings.state_scale
 
     def __call__(self, state: Array, times: Array) -> Array:
-        return physics.default_transition(jax_ops, self, state, times)
+        return physics.default_transition(BACKEND, self, state, times)
 
 
 class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
-    """A trajectory `readout(z(t))` with `z = transition(z, t)`. `options` are the fields of `PhysicsSettings`."""
+    """`readout(z(t))` with `z = transition(z, t)`. `options` are the fields of `PhysicsSettings`."""
 
     transition: Any
     readout: Any
@@ -85,7 +85,7 @@ class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
         self.readout = Linear(state_dim, output_dim, key=second) if readout is None else readout
 
     def _physics(self) -> physics.Physics:
-        return physics.Physics(jax_ops, self.transition, _on_batches(self.readout), self.settings)
+        return physics.Physics(BACKEND, self.transition, _on_batches(self.readout), self.settings)
 
     def physics_loss(
         self,
@@ -101,7 +101,7 @@ class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
         key: Array = None,
     ) -> physics.PhysicsLoss:
         """The initial, residual and Jacobian terms. Given `probes` replace the random Hutchinson vectors."""
-        shape = physics.probe_shape(jax_ops, self.settings, times, jacobian_weight, jacobian_samples)
+        shape = physics.probe_shape(BACKEND, self.settings, times, jacobian_weight, jacobian_samples)
         if probes is None and shape is not None:
             probes = jax.random.rademacher(require_key(key, "the Hutchinson probes"), shape, times.dtype)
         weights = physics_weight, jacobian_weight
@@ -157,7 +157,7 @@ class SILVAResidualDiscriminator(eqx.Module):
         ]
 
     def __call__(self, residual: Array) -> Array:
-        return adversarial.discriminate(jax_ops, self.layers, residual)
+        return adversarial.discriminate(BACKEND, self.layers, residual)
 
 
 class SILVAGraphConvectionDiffusion(layers.GraphTransitionLayer, Module):

@@ -58,7 +58,7 @@ class Anderson(Method):
 
     def start(self, state: State) -> Memory:
         width, zero = state.x.shape[1], 0 * state.spent
-        # A memory as large as the state solves a linear problem exactly; on wide states a short one is cheaper.
+        # A memory as large as the state solves a linear problem exactly; wide states get a short one.
         basis = empty_basis(self.system.be, min(width, self.history or (10 if width <= 16 else 5)), state.x)
         return Memory(
             basis,

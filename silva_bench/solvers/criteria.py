@@ -126,11 +126,11 @@ class Root:
     scale = np.inf
     """Each equation is sized by itself, so the residual need not fall from a peak."""
     plain: int = 0
-    """This many leading equations have the form `x - g(x)` and are held to `x`: stricter when they are stiff."""
+    """This many leading equations are `x - g(x)` and are held to `x`: stricter when they are stiff."""
     fixed_terms: Map | None = None
     """The size of the terms that do not move with `x`."""
     earlier_size: Array = None
-    """The largest unknown of earlier steps. Constants inside an equation keep their rounding as `x` decays."""
+    """The largest unknown of earlier steps: constants in an equation keep their rounding as `x` decays."""
 
     def evaluate(self, x: Array) -> tuple[Array, Gauge]:
         be, xp, eps = self.be, self.be.xp, epsilon(self.be, x)

@@ -23,7 +23,7 @@ class Gauge(NamedTuple):
 
 
 class System(Protocol):
-    """Equations `residual(x) = 0`, signed so that the Newton step is `x - inv(d residual / dx) @ residual`."""
+    """Equations `residual(x) = 0`, signed like `f(x) - x`: a plain step adds the residual."""
 
     @property
     def be(self) -> Backend: ...

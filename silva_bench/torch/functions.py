@@ -1,16 +1,19 @@
 """The constructions that are functions, bound to torch."""
 
 from functools import partial
+from typing import cast
 
 import torch
 
-from silva_bench.backends import Array, Map, torch_ops
+from silva_bench.backends import Array, Backend, Map, torch_ops
 from silva_bench.constructions import adversarial, datasets, equilibrium, linear
 
-solve_equilibrium = partial(equilibrium.solve_equilibrium, torch_ops)
-gmres = partial(linear.gmres, torch_ops)
-make_linear_ivp_dataset = partial(datasets.linear_ivp, torch_ops)
-make_linear_dae_dataset = partial(datasets.linear_dae, torch_ops)
+BACKEND = cast(Backend, torch_ops)
+
+solve_equilibrium = partial(equilibrium.solve_equilibrium, BACKEND)
+gmres = partial(linear.gmres, BACKEND)
+make_linear_ivp_dataset = partial(datasets.linear_ivp, BACKEND)
+make_linear_dae_dataset = partial(datasets.linear_dae, BACKEND)
 
 
 def silva_adversarial_residual_loss(
@@ -21,4 +24,4 @@ def silva_adversarial_residual_loss(
     def normal(shape: tuple[int, ...]) -> Array:
         return torch.randn(shape, dtype=residual.dtype, device=residual.device)
 
-    return adversarial.adversarial_loss(torch_ops, discriminator, residual, reference, instance_noise, normal)
+    return adversarial.adversarial_loss(BACKEND, discriminator, residual, reference, instance_noise, normal)

@@ -1,12 +1,12 @@
 """The constructions that hold parameters or settings, as `torch.nn.Module`s."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
 
-from silva_bench.backends import Array, Map, torch_ops
+from silva_bench.backends import Array, Backend, Map
 from silva_bench.constructions import adversarial, factor, layers, physics
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.dae import Integrator
@@ -14,10 +14,11 @@ from silva_bench.constructions.graph import graph_config
 from silva_bench.constructions.stage_solver import StageSolver
 from silva_bench.constructions.tableaux import make_tableau
 from silva_bench.constructions.validation import build_settings, require_layer_size, require_like
+from silva_bench.torch.functions import BACKEND
 
 
 class Module(nn.Module):
-    backend = torch_ops
+    backend: ClassVar[Backend] = BACKEND
 
 
 class Linear(nn.Linear):
@@ -28,7 +29,7 @@ class Linear(nn.Linear):
     def forward(self, input: Array) -> Array:
         if input.dtype != self.weight.dtype or input.shape[-1] != self.in_features:
             require_like(
-                torch_ops, "a layer's input", input, self.weight, (*input.shape[:-1], self.in_features)
+                BACKEND, "a layer's input", input, self.weight, (*input.shape[:-1], self.in_features)
             )
         return super().forward(input)
 
@@ -40,11 +41,11 @@ class DefaultTransition(nn.Module):
         self.state_scale = settings.state_scale
 
     def forward(self, state: Array, times: Array) -> Array:
-        return physics.default_transition(torch_ops, self, state, times)
+        return physics.default_transition(BACKEND, self, state, times)
 
 
 class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
-    """A trajectory `readout(z(t))` with `z = transition(z, t)`. `options` are the fields of `PhysicsSettings`."""
+    """`readout(z(t))` with `z = transition(z, t)`. `options` are the fields of `PhysicsSettings`."""
 
     def __init__(
         self, state_dim: int, output_dim: int, *, transition: Any = None, readout: Any = None, **options: Any
@@ -67,7 +68,7 @@ class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
         probes: Array = None,
     ) -> physics.PhysicsLoss:
         """The initial, residual and Jacobian terms. Given `probes` replace the random Hutchinson vectors."""
-        shape = physics.probe_shape(torch_ops, self.settings, times, jacobian_weight, jacobian_samples)
+        shape = physics.probe_shape(BACKEND, self.settings, times, jacobian_weight, jacobian_samples)
         if probes is None and shape is not None:
             probes = 2 * torch.randint(2, shape, dtype=times.dtype, device=times.device) - 1
         weights = physics_weight, jacobian_weight
@@ -115,7 +116,7 @@ class SILVAResidualDiscriminator(nn.Module):
         )
 
     def forward(self, residual: Array) -> Array:
-        return adversarial.discriminate(torch_ops, list(self.layers), residual)
+        return adversarial.discriminate(BACKEND, list(self.layers), residual)
 
 
 class SILVAGraphConvectionDiffusion(layers.GraphTransitionLayer, Module):

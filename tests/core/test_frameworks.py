@@ -63,3 +63,15 @@ def test_torch_refuses_forward_mode(on_torch):
     with pytest.raises(NotImplementedError, match="forward mode"):
         a = on_torch.array(0.5)
         torch.func.jvp(lambda a: on_torch.api.solve_equilibrium(lambda z: a * z + 1, 0 * a).z, (a,), (a,))
+
+
+def test_jax_keeps_higher_derivatives_inside_a_scan(on_jax):
+    def twice(a):
+        def step(x, _):
+            return on_jax.api.solve_equilibrium(lambda z: a * z + x, 0 * x).z, None
+
+        return jax.lax.scan(step, jnp.ones(()), length=2)[0]
+
+    # 1 / (1 - a)^2
+    second = jax.grad(jax.grad(twice))
+    assert_allclose(on_jax.run(lambda a: (second(a), jax.grad(second)(a)), 0.5), [96, 768], rtol=1e-7)
