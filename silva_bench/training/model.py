@@ -73,7 +73,13 @@ class Discriminator:
 
     def function(self, xp: Any, weights: Array) -> Any:
         w = unpack(weights, self.shapes)
-        return lambda rows: _times(w["outer"], xp.tanh(_times(w["inner"], rows) + w["bias"])) + w["offset"]
+
+        def logits(rows: Array) -> Array:
+            # A smooth absolute value: a saturating unit would leave a far-off model without a gradient.
+            hidden = xp.sqrt(1 + (_times(w["inner"], rows) + w["bias"]) ** 2)
+            return _times(w["outer"], hidden) + w["offset"]
+
+        return logits
 
 
 def _draw(rng: np.random.Generator, shapes: Shapes, spreads: dict[str, float]) -> np.ndarray:

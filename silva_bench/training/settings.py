@@ -49,8 +49,9 @@ class Settings:
         entries = weights * (self.points + 1) * outputs if optimiser == "least-squares" else 0
         if optimiser != "adam" and (weights > MAX_DENSE_WEIGHTS or entries > MAX_JACOBIAN_ENTRIES):
             raise InputError(
-                f"{optimiser} takes at most {MAX_DENSE_WEIGHTS:,} weights and {MAX_JACOBIAN_ENTRIES:,} Jacobian "
-                f"entries, not {weights:,} and {entries:,}; use --optimiser adam or a smaller --width or --points"
+                f"{optimiser} takes at most {MAX_DENSE_WEIGHTS:,} weights and {MAX_JACOBIAN_ENTRIES:,} "
+                f"Jacobian entries, not {weights:,} and {entries:,}; "
+                "use --optimiser adam or a smaller --width or --points"
             )
         return replace(self, optimiser=optimiser, width=width, steps=self.steps or DEFAULT_STEPS[optimiser])
 

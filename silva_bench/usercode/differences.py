@@ -13,7 +13,7 @@ Line = Callable[[float], np.ndarray]
 
 STEP_RATIO = 2.5
 _ORDER = 7
-_SEARCH_BUDGET = 600
+_SEARCH_BUDGET = 400
 
 
 @dataclass
@@ -70,16 +70,17 @@ def noise_level(line: Line, radius: float) -> np.ndarray:
     return np.where(np.isfinite(spikes), spikes, 0.0).max(axis=0)
 
 
-def hidden_bias(line: Line, term: int, nearest: float, enough: float) -> float:
+def hidden_bias(line: Line, term: int, nearest: float, farthest: float, enough: float) -> float:
     """How far the slope at 0 may be off because a solver inside `line` stops early.
 
     Such a value is smooth between changes of the iteration count, so small steps see nothing. Its error
     is a sawtooth, whose slope is about one jump over the distance between jumps. This halves the stretch
     that looks most like a jump, again and again: curvature and kinks fade, a jump does not. It stops once
-    the bias is below `enough`. Jumps closer than `nearest` count as being that far away.
+    the bias is below `enough`. Jumps closer than `nearest` count as being that far away;
+    forward steps end at `farthest`.
     """
     outward = np.geomspace(nearest, 3.5, 40)
-    steps = np.concatenate([-outward[::-1], [0.0], outward[outward < 3]])
+    steps = np.concatenate([-outward[::-1], [0.0], outward[outward < farthest]])
     for _ in range(_SEARCH_BUDGET):
         middles = (steps[1:] + steps[:-1]) / 2
         values = np.array([line(step)[term] for step in steps])
@@ -87,11 +88,11 @@ def hidden_bias(line: Line, term: int, nearest: float, enough: float) -> float:
         heights = _jump_heights(steps, values) * np.exp(-1.5 * np.minimum(middles, 0))
         biases = 30 * heights / np.clip(np.abs(middles), nearest, 0.3)
         worst = int(biases.argmax())
-        isolated = steps[worst + 1] - steps[worst] < 1e-10
-        if isolated and middles[worst] > 1 and heights[worst] > 0.03 * abs(values[worst]):
+        width = steps[worst + 1] - steps[worst]
+        if width < 0.01 and middles[worst] > 1 and heights[worst] > 0.03 * abs(values[worst]):
             # Far larger weights bring other roots or none, which says nothing about the tolerance.
             steps = steps[steps < middles[worst] - 0.3]
-        elif isolated or biases[worst] < enough:
+        elif width < 1e-10 or biases[worst] < enough:
             break
         else:
             steps = np.insert(steps, worst + 1, middles[worst])

@@ -160,10 +160,10 @@ class _Judge:
             return 0.0
         accused.sort(key=lambda each: -(each.unexplained / each.strict).max())
         enough = min(each.unexplained.max() for each in accused)
-        groups = dict.fromkeys([self.everything, *(each.group for each in accused[:_SURVEYED_GROUPS])])
-        return max(
-            hidden_bias(self.survey(group), term, self.precision.nearest_jump, enough) for group in groups
-        )
+        # A block that grows alone soon ends the contraction, so those are mainly shrunk.
+        reach = {each.group: 0.3 for each in accused[:_SURVEYED_GROUPS]} | {self.everything: 3.0}
+        nearest = self.precision.nearest_jump
+        return max(hidden_bias(self.survey(group), term, nearest, reach[group], enough) for group in reach)
 
     def _row(self, term: int, found: _Comparison, bias: float) -> GradientRow:
         gaps, errors, scales = np.abs(found.slopes - found.claims), found.errors, found.lenient

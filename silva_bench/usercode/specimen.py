@@ -82,7 +82,7 @@ class Specimen:
         return self.api.solve_equilibrium(self.step, self.state, self.config(**settings))
 
     def derivative(self, root: Array, mode: str) -> tuple[Any, np.ndarray]:
-        """The report of dz/dt, where t moves the inputs along `direction`, and that solve's right-hand side."""
+        """The report of dz/dt, with t moving the inputs along `direction`, and its right-hand side."""
         count, width = self.rows(root).shape
         own_time = self.independent_rows and self.inputs_have_rows
 

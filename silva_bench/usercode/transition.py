@@ -1,4 +1,4 @@
-"""`check_transition`: whether a user's map makes a sound equilibrium layer, and what each choice costs on it."""
+"""`check_transition`: whether a user's map makes a sound equilibrium layer, and at what cost."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -99,7 +99,7 @@ def _shape(specimen: Specimen) -> Iterator[TransitionRow]:
     if not hasattr(image, "shape"):
         message = f"The transition returns a {type(image).__name__}, not one array."
     elif (image.shape, image.dtype) != (state.shape, state.dtype):
-        message = f"A {state.dtype} state of shape {tuple(state.shape)} becomes {image.dtype}, {tuple(image.shape)}."
+        message = f"The state {state.dtype} {tuple(state.shape)} becomes {image.dtype} {tuple(image.shape)}."
     elif not np.isfinite(to_numpy(image)).all():
         message = "The transition gives NaN or infinity at the given state."
     yield TransitionRow(

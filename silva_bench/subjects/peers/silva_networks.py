@@ -1,11 +1,12 @@
 """silva-networks, with its default stopping rule, which is absolute, unless a mode says otherwise."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import silva_networks as silva
 import torch
+from torch.nn.functional import linear
 
 from silva_bench.subjects import subject
 from silva_bench.subjects.dae_signatures import PURE_ODE, rollout_of
@@ -13,14 +14,13 @@ from silva_reference import tableaux
 
 
 class Layer(torch.nn.Module):
-    """`function(params, ...)` as a module: the library finds what to differentiate through `parameters`."""
+    """`function(params, ...)` as a module: the library finds what to differentiate among its parameters."""
 
     def __init__(self, function: Callable[..., Any], params: Any) -> None:
         super().__init__()
-        self.forward, self.tensors = partial(function, params), params
-
-    def parameters(self, recurse: bool = True) -> Iterator[Any]:
-        return iter(self.tensors)
+        self.forward = partial(function, params)
+        # Wrapping them in `Parameter` would cut them off from the caller's graph.
+        self._parameters.update({str(index): tensor for index, tensor in enumerate(params)})
 
 
 def _config(tol: float, max_iter: int, **settings: Any) -> Any:
@@ -128,6 +128,38 @@ def dae_step(
     return vars(result) | {"residual": result.residual, "residuals": None}
 
 
+def graph_equilibrium(
+    weights: Any,
+    x: Any,
+    edge_index: Any,
+    *,
+    scales: Any,
+    activation: Any,
+    tol: float,
+    max_iter: int,
+    **edges: Any,
+) -> dict[str, Any]:
+    (outputs, width), inputs = weights["readout"].shape, x.shape[-1]
+    named = dict(zip(("reaction_scale", "diffusion_scale", "advection_scale"), scales, strict=True))
+    transition = silva.SILVAGraphConvectionDiffusion(inputs, width, activation=activation, **named)
+    model = silva.SILVAPhysicsGuidedGraphDEQ(
+        inputs, width, outputs, transition=transition, config=_config(tol, max_iter)
+    )
+    for name in ("source", "reaction", "diffusion", "advection", "readout"):
+        layer = Layer(
+            lambda params, v: linear(v, *params), [weights[key] for key in sorted(weights) if name in key]
+        )
+        setattr(model if name == "readout" else transition, name, layer)
+    result = model(x, edge_index, return_result=True, **edges)
+    return {"output": result.output, "converged": result.solver_result.converged}
+
+
+def adversarial_loss(discriminator: Any, params: Any, residual: Any, **options: Any) -> dict[str, Any]:
+    judge = Layer(discriminator, params)
+    judge.residual_dim = residual.shape[-1]
+    return vars(silva.silva_adversarial_residual_loss(judge, residual, **options))
+
+
 DAE_MODES = {
     "backward-euler": {"tableau": "backward-euler"},
     "gauss-2": {"tableau": "gauss-2"},
@@ -141,6 +173,8 @@ SUBJECT = subject(
     physics_loss=physics_loss,
     dae_step=dae_step,
     dae_rollout=rollout_of(dae_step),
+    graph_equilibrium=graph_equilibrium,
+    adversarial_loss=adversarial_loss,
     lacks=[PURE_ODE],
     modes={
         "fixed_point": {name: {"solver": name} for name in ("picard", "anderson", "broyden")}

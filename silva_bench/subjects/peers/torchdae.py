@@ -6,7 +6,7 @@ import torch
 import torchdae
 
 from silva_bench.subjects import subject
-from silva_bench.subjects.dae_signatures import TIME_GRADIENT, rollout_of
+from silva_bench.subjects.dae_signatures import INDEX_REFUSAL, TIME_GRADIENT, rollout_of
 
 METHODS = {"radau-iia-3": torchdae.solve_radau_iia5, "backward-euler": torchdae.solve_bdf1}
 
@@ -59,5 +59,5 @@ SUBJECT = subject(
     dae_step=dae_step,
     dae_rollout=rollout_of(dae_step),
     modes={"dae_step": MODES, "dae_rollout": MODES},
-    lacks=[TIME_GRADIENT],
+    lacks=[TIME_GRADIENT, INDEX_REFUSAL],
 )
