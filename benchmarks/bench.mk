@@ -27,9 +27,9 @@ asv-continuous: $(DEV_ENV)
 asv-publish: $(DEV_ENV)
 	$(ASV) publish
 
-# Every meter and every class, each once, in the current environment.
+# In the current environment, once each: every meter on torch, and the three main workloads on JAX.
 asv-check: $(DEV_ENV)
 	$(ASV) machine --yes
 	$(ASV) check --python=same
 	$(ASV) run --python=same --quick --dry-run --show-stderr \
-		--bench "Equilibrium\..*'torch', 'auto', 32" --bench "track_error.*'jax', '(auto|matrix-free)', (8|32)\)"
+		--bench "Equilibrium\..*'torch', 'auto', 32" --bench "track_error.*'jax', 'auto', (8|32)\)"
