@@ -53,12 +53,9 @@ def search(
         suppress_health_check=list(hypothesis.HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
-    @hypothesis.given(
-        strategies.fixed_dictionaries(
-            {name: strategies.sampled_from(values) for name, values in choices.items()}
-        )
-    )
-    def holds(example: dict[str, Any]) -> None:
+    @hypothesis.given(strategies.tuples(*map(strategies.sampled_from, choices.values())))
+    def holds(drawn: tuple[Any, ...]) -> None:
+        example = dict(zip(choices, drawn, strict=True))
         try:
             record = worst(judge(**example))
         except Exception as error:

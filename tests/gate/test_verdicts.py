@@ -109,12 +109,10 @@ def test_faulty_gradients_are_named(fault, check, diagnosis):
 
 
 def test_a_property_failure_is_shrunk_and_replays():
-    first, again = (
-        records_of("absolute-tolerance", "property", dtypes=["float64"], thorough=True) for _ in range(2)
-    )
+    first, again = (records_of("missing-transpose", "property", dtypes=["float64"]) for _ in range(2))
     assert failures(first) and first == again
-    example = first[0].details["example"]
-    assert (example["scale"], example["start"], example["draw"]) == (1e-6, "zero", 0)
+    # A transpose cannot matter at width 1 or with a zero Jacobian.
+    assert "smallest example: shape=(1, 2), contraction=0.5, matrix=general" in first[0].message
 
 
 def test_bias_grows_with_contraction():

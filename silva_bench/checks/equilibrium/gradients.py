@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks import modes
-from silva_bench.checks.answers import Solve, backward, claimed, forward
+from silva_bench.checks.answers import Solve, backward, claimed, forward, unpack
 from silva_bench.checks.catalogue import BOTH_DTYPES, check
 from silva_bench.checks.equilibrium.posed import Posed
 from silva_bench.checks.trial import Trial, describe, worst
@@ -103,12 +103,41 @@ def _hessian_product(
 @check("second-derivative", "fixed_point", modes=modes.exact, optional=True)
 def second_derivative(trial: Trial) -> Iterator[Record]:
     """A Hessian-vector product through the root is right, or refused."""
+    return _judge_hessian(trial, _hessian_product)
+
+
+def _hessian_product_in_scan(arrays: Arrays, solve: Solve, *inputs: Any, **settings: Any) -> Any:
+    import jax
+
+    def scanned(f: Any, params: Any, z0: Array, **settings: Any) -> tuple[Array, Array]:
+        def step(z: Array, _: None) -> tuple[Array, Array]:
+            answer = unpack(solve(f, params, z, **settings))
+            return answer["z"], answer["converged"]
+
+        return jax.lax.scan(step, z0, length=2)
+
+    return _hessian_product(arrays, scanned, *inputs, **settings)
+
+
+@check(
+    "second-derivative-in-scan",
+    "fixed_point",
+    backends=("jax",),
+    modes=modes.exact,
+    subjects=lambda subject: subject.strict,
+)
+def second_derivative_in_scan(trial: Trial) -> Iterator[Record]:
+    """For strict subjects, the same inside `lax.scan`, where `lax.custom_root` alone gets it wrong."""
+    return _judge_hessian(trial, _hessian_product_in_scan)
+
+
+def _judge_hessian(trial: Trial, program: Any) -> Iterator[Record]:
     params, z0 = quadratic(trial.rng)
     posed = Posed(
         trial, {"W": params["W"], "q": params["q"], "x": np.arcsinh(params["x"])}, z0, _quadratic_map
     )
     along = tuple(trial.rng.normal(size=block.shape) for block in posed.params)
-    answer, product = posed.run(_hessian_product, along)
+    answer, product = posed.run(program, along)
     claimed(answer)
     expected = quadratic_hessian_product(posed.params, posed.reference.z, along)
     yield from trial.compare_blocks(

@@ -26,7 +26,7 @@ def implicit_is_reference(trial: Trial) -> Iterator[Record]:
         "shape": SHAPES if trial.thorough or not trial.subject.compiles else [(BATCH, WIDTH)],
         "contraction": [0.0, 0.5, 0.9, 0.99] if double else [0.0, 0.5, 0.9],
         "matrix": ["general", "non-normal", "slow"],
-        "linear": [True, False],
+        "linear": [False, True],
         "scale": scales,
         "start": ["zero", "root", "far"],
         "draw": range(8),

@@ -80,19 +80,23 @@ def wide(trial: Trial) -> Iterator[Record]:
 
 
 @check(
-    "wide-extremes", "fixed_point", modes=modes.exact, subjects=lambda subject: subject.relative, slow=True
+    "wide-extremes",
+    "fixed_point",
+    modes=modes.exact,
+    subjects=lambda subject: subject.relative and subject.strict,
+    slow=True,
 )
 def wide_extremes(trial: Trial) -> Iterator[Record]:
-    """At width 300, where low precision pays, a slow map with rows and cotangents beyond float32's range."""
-    params, z0 = ring(trial.rng, (2, WIDEST), 0.9)
-    posed = Posed(trial, params | {"x": params["x"] * [[1.0], [1e-50]]}, z0, ring_map)
-    posed.cotangent = posed.cotangent * [[1e-50], [1e50]]
-    answer = posed.differentiate()
-    yield posed.judge_value("root", answer)
-    adjoint = posed.reference.adjoint(posed.cotangent)
-    yield trial.compare(
-        "gradient in x", posed.named(answer["gradients"])["x"], adjoint, posed.bound(1), by_row=True
-    )
+    """For strict subjects, large and slow problems with rows and cotangents of very different sizes."""
+    for shape, decades in (((2, WIDEST), 50), ((32, 64), 6)):
+        params, z0 = ring(trial.rng, shape, 0.97)
+        sizes = np.logspace(0, -decades, shape[0])[:, None]
+        posed = Posed(trial, params | {"x": params["x"] * sizes}, z0, ring_map)
+        posed.cotangent = posed.cotangent * np.logspace(-decades, decades, shape[0])[:, None]
+        answer = posed.differentiate()
+        yield posed.judge_value(f"root at shape {shape}", answer)
+        in_x, adjoint = posed.named(answer["gradients"])["x"], posed.reference.adjoint(posed.cotangent)
+        yield trial.compare(f"gradient in x at shape {shape}", in_x, adjoint, posed.bound(1), by_row=True)
 
 
 def _halve(xp: Any, params: tuple[Array, ...], z: Array) -> Array:

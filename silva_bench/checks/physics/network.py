@@ -173,8 +173,10 @@ def wide(trial: Trial) -> Iterator[Record]:
     """Values and gradient on both sides of the width at which `auto` leaves the dense derivative."""
     from silva_bench.constructions.physics import DENSE_DERIVATIVE_THRESHOLD as threshold
 
-    # Every other check runs below the threshold, so a compiling subject needs only the far side.
-    near = {threshold, threshold + 1} if trial.thorough or not trial.subject.compiles else set()
+    near = {threshold, threshold + 1}
+    if trial.subject.compiles and not trial.thorough:
+        # The other checks run at WIDTH, and one width on each side is enough.
+        near = {threshold} if threshold < WIDTH else set()
     for width in sorted({*near, max(70, threshold + 1)}):
         network = Network(trial, width, points=3)
         yield worst(network.judge_values(network.differentiate()), f"values at width {width}")

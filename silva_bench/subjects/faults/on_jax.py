@@ -45,7 +45,14 @@ class Picard:
         return jnp.linalg.solve(matrix, y.ravel()).reshape(y.shape)
 
 
-control("plain-picard", backend="jax", fixed_point=Picard().fixed_point, relative=True, strict=True)
+control("plain-picard", backend="jax", fixed_point=Picard().fixed_point, relative=True)
+plant(
+    "custom-root-in-scan",
+    "Claims to be strict, but relies on `lax.custom_root`, whose second derivative is wrong inside a scan.",
+    backend="jax",
+    fixed_point=Picard().fixed_point,
+    strict=True,
+)
 
 
 @plant_class("vmap-stops-at-first", "fixed_point", backend="jax", relative=True)
