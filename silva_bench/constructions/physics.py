@@ -93,6 +93,10 @@ def default_transition(be: Backend, layers: Any, state: Array, times: Array) -> 
     )
 
 
+def _inner_rows(result: Any) -> Any:
+    return result._make(None if field is None else field[1:-1] for field in result)
+
+
 @dataclass(frozen=True)
 class Physics:
     be: Backend
@@ -131,10 +135,8 @@ class Physics:
         solver = "dense" if dense else config.iterative_linear_solver
         return Options(solver, tol, settings.derivative_max_iter, restart=config.restart)
 
-    def _differentiate(
-        self, times: Array, state: Array, mode: str | None
-    ) -> tuple[TimeDerivative, Array, Array]:
-        """The time derivative, with the prediction and the transition's value that come with it."""
+    def _differentiate(self, times: Array, state: Array, mode: str | None) -> tuple[TimeDerivative, Array]:
+        """The time derivative, and the prediction that comes with it."""
         be, config = self.be, self.settings.config
         if self.settings.time_dim != 1:
             raise InputError(f"a time derivative needs time_dim=1, not {self.settings.time_dim}")
@@ -143,36 +145,53 @@ class Physics:
         remedy = "Raise derivative_max_iter or try derivative_mode='dense'."
         ones = be.xp.ones_like(times)
 
-        def solve() -> tuple[Array, Any, Array]:
-            image, product = be.linearize(self.transition, state, times)
+        def solve() -> tuple[Array, Any]:
+            product = be.linearize(self.transition, state, times)[1]
             along_state = layout.on_rows(lambda w: product(w, None))
-            rate, outcome = solve_resolvent(be, along_state, layout.flatten(product(None, ones)), options)
-            return rate, outcome, image
+            return solve_resolvent(be, along_state, layout.flatten(product(None, ones)), options)
 
         def adjoint(product: Map, rhs: Array, transposed: bool) -> Array:
             supervisor = config.supervisor("derivative adjoint", remedy)
             return supervisor.review(be, *solve_resolvent(be, product, rhs, options))
 
-        rate, outcome, image = be.detached(solve)
+        rate, outcome = be.detached(solve)
         rate = config.supervisor("derivative", remedy).review(be, rate, outcome)
         # dz/dt is the fixed point of the transition's total derivative, which also depends on z.
         total_derivative = layout.on_rows(lambda w: be.linearize(self.transition, state, times)[1](w, ones))
         rate = layout.restore(be.implicit(total_derivative, rate, adjoint, fixed_point=True))
         prediction, along_readout = be.linearize(self._read, state)
         report = publish(be, outcome, rate, layout.batch_shape)
-        return TimeDerivative(along_readout(rate), rate, *report), prediction, image
+        return TimeDerivative(along_readout(rate), rate, *report), prediction
 
     def time_derivative(self, times: Array, state: Array, mode: str | None = None) -> TimeDerivative:
         times = self._times("times", times)
         require_like(self.be, "state", state, times, (len(times), self.settings.state_dim))
         return self._differentiate(times, state, mode)[0]
 
-    def _check_rows_apart(self, value: Array, joint: EquilibriumResult, images: Array) -> Array:
-        """Solving the initial time with the collocation points is only right if no row sees another."""
+    def _trace_apart(
+        self, times: Array, start: Array
+    ) -> tuple[EquilibriumResult, TimeDerivative, Array, Array]:
+        """The solves and the prediction at `times`, and the prediction at `start`."""
+        forward = self._solve(times)
+        return forward, *self._differentiate(times, forward.z, None), self._read(self._solve(start).z)
+
+    def _trace_together(
+        self, times: Array, start: Array
+    ) -> tuple[EquilibriumResult, TimeDerivative, Array, Array]:
+        """The same from one batch. The start stands at both ends, to show if a row sees its neighbours."""
         be, xp = self.be, self.be.xp
-        z = be.stop_gradient(joint.z)
-        slack = 2 * joint.residual + epsilon(be, z) ** 0.5 * xp.max(abs(z))
-        return require_that(be, value, ~(abs(be.stop_gradient(images) - z) > slack[:, None]), MIXED_ROWS)
+        batch = xp.concat([start, times, start])
+        forward = self._solve(batch)
+        derivative, prediction = self._differentiate(batch, forward.z, None)
+
+        def rows_apart() -> Array:
+            z = forward.z
+            alone = self.transition(z[:1], start)
+            slack = 2 * forward.residual[0] + epsilon(be, z) ** 0.5 * xp.max(abs(z))
+            return ~(xp.maximum(abs(alone - z[:1]), abs(z[-1:] - z[:1])) > slack)
+
+        prediction = require_that(be, prediction, be.detached(rows_apart), MIXED_ROWS)
+        return _inner_rows(forward), _inner_rows(derivative), prediction[1:-1], prediction[:1]
 
     def _jacobian_term(self, times: Array, state: Array, probes: Array) -> Array:
         be = self.be
@@ -207,22 +226,17 @@ class Physics:
             )
 
         coupled = self.settings.config.anderson_batch_dims == 0
-        forward = self._solve(times if coupled else xp.concat([times, start]))
-        state, first = (
-            (forward.z, self._solve(start).z) if coupled else (forward.z[:points], forward.z[points:])
+        forward, derivative, prediction, first = (self._trace_apart if coupled else self._trace_together)(
+            times, start
         )
-        derivative, prediction, image = self._differentiate(times, state, None)
-        if not coupled:
-            images = be.detached(lambda: xp.concat([image, self.transition(first, start)]))
-            prediction = self._check_rows_apart(prediction, forward, images)
-            forward = EquilibriumResult(*(None if field is None else field[:points] for field in forward))
-
         mismatch = derivative.output - require_like(
             be, "the value of dynamics", dynamics(times, prediction), prediction
         )
-        initial = xp.sum((self._read(first) - target) ** 2)
+        initial = xp.sum((first - target) ** 2)
         residual = xp.sum(mismatch**2) / points
-        jacobian = xp.zeros_like(residual) if probes is None else self._jacobian_term(times, state, probes)
+        jacobian = (
+            xp.zeros_like(residual) if probes is None else self._jacobian_term(times, forward.z, probes)
+        )
         total = initial + weights[0] * residual + weights[1] * jacobian
         if self.settings.config.on_failure == "raise":
             message = "the loss is not finite: check initial_state, the weights, the readout and dynamics"

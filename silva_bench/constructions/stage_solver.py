@@ -115,7 +115,7 @@ class StageSolver:
         state, steps = try_chord(
             system, inverse, chord.steps + (chord.steps > 0), zero, rhs, self.linear_max_iter
         )
-        return be.cond(steps > 0, lambda: (state.x, state.outcome), thorough)
+        return be.cond(steps > 0, lambda: state.answer, thorough)
 
     def solve(
         self, stages: Stages, earlier_size: Array, chord: Chord | None

@@ -9,11 +9,12 @@ import numpy as np
 
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.solvers.anderson import Anderson
+from silva_bench.solvers.bursts import FIRST_BURST, Burst, Progress, plain_burst, run_bursts
 from silva_bench.solvers.chord import apply_inverse
 from silva_bench.solvers.criteria import FixedPoint, epsilon
 from silva_bench.solvers.driver import State, iterate
 from silva_bench.solvers.options import Options
-from silva_bench.solvers.picard import Bursts
+from silva_bench.solvers.status import Outcome
 
 PLAIN_STEPS = 45
 """Acceleration starts once more plain steps than this are expected."""
@@ -26,44 +27,40 @@ def _worth_narrowing(be: Backend, x: Array) -> bool:
     return epsilon(be, x) < 1e-10 and (rows * width >= 4096 or rows * width * width >= 2**17)
 
 
-class _NarrowBursts(Bursts):
+def _narrow_burst(system: FixedPoint, rough: Map) -> Burst:
     """Takes in float32 those steps of a burst that are above its rounding."""
+    be, xp, control = system.be, system.be.xp, system.be.control
 
-    def __init__(self, system: FixedPoint, rough: Map, limit: int) -> None:
-        super().__init__(system.be, lambda residual: residual, system.f, limit)
-        self.system, self.rough = system, rough
-
-    def burst(self, state: State, count: Array) -> tuple[Array, Array]:
-        be, xp, control = self.be, self.be.xp, self.be.control
-        excess = control.where(state.active, state.excess, 1).max()
-        share = 1 - control.log(ROUGH_REACH / self.system.relative) / control.log(excess)
-        far = excess * self.system.relative > 1e-3
-        narrow = control.where(far & (state.spent == 0), count - 1, count * control.clip(share, 0, 1))
-        narrow = control.minimum(narrow.astype("int32"), count - 1)
-        x = state.x + state.residual
-        found = xp.astype(be.repeat(narrow, self.rough, xp.astype(x, xp.float32)), x.dtype)
+    def burst(at: Progress, count: Array) -> tuple[Array, Array]:
+        excess = at.worst(be, at.excess)
+        within_reach = at.needed * (1 - math.log(ROUGH_REACH / system.relative) / control.log(excess))
+        far = (at.spent == 0) & (excess * system.relative > 1e-3)
+        narrow = control.where(far, count, control.where(at.spent == 0, 0, within_reach))
+        narrow = control.clip(narrow, 0, count - 1).astype("int32")
+        x = at.x + at.residual
+        found = xp.astype(be.repeat(narrow, rough, xp.astype(x, xp.float32)), x.dtype)
         x = xp.where(xp.isfinite(found) & be.from_control(narrow > 0, x), found, x)
-        return be.repeat(count - 1 - narrow, self.advance, x), count
+        return be.repeat(count - 1 - narrow, system.f, x), count
+
+    return burst
 
 
-class _NarrowCorrections(Bursts):
+def _narrow_correction(be: Backend, rough: Map) -> Burst:
     """A linear system's correction solves the same system, so every burst can run in float32."""
+    xp, control = be.xp, be.control
 
-    def __init__(self, system: FixedPoint, rough: Map, limit: int) -> None:
-        super().__init__(system.be, lambda residual: residual, system.f, limit)
-        self.rough = rough
-
-    def burst(self, state: State, count: Array) -> tuple[Array, Array]:
-        be, xp, control = self.be, self.be.xp, self.be.control
-        excess = control.where(state.active, state.excess, 1).max()
-        within_reach = control.ceil(count * math.log(1 / ROUGH_REACH) / control.log(excess))
-        count = control.where(state.spent == 0, count, control.minimum(count, within_reach)).astype("int32")
-        scale = be.constant(control.where(state.active, state.norm, 0).max(), state.x)
-        rhs = xp.astype(state.residual / scale, xp.float32)
-        correction = (
-            xp.astype(be.repeat(count - 1, lambda v: rhs + self.rough(v), rhs), state.x.dtype) * scale
+    def burst(at: Progress, count: Array) -> tuple[Array, Array]:
+        within_reach = control.ceil(
+            at.needed * math.log(1 / ROUGH_REACH) / control.log(at.worst(be, at.excess))
         )
-        return state.x + xp.where(xp.isfinite(correction), correction, state.residual), count
+        count = control.where(at.spent == 0, count, control.clip(within_reach, 1, count)).astype("int32")
+        scale = be.constant(at.worst(be, at.norm), at.x)
+        rhs = xp.astype(at.residual / scale, xp.float32)
+        correction = xp.astype(be.repeat(count - 1, lambda v: rhs + rough(v), rhs), at.x.dtype) * scale
+        # Rows too small for float32 beside the largest still get their plain step.
+        return at.x + xp.where(xp.isfinite(correction) & (correction != 0), correction, at.residual), count
+
+    return burst
 
 
 def _shared_inverse(system: FixedPoint, state: State, product: Map) -> tuple[Array, Array]:
@@ -114,38 +111,41 @@ def _accelerate(
 
 
 def _solve(
-    system: FixedPoint, state: State, options: Options, narrow: Bursts | None, product: Map | None = None
-) -> State:
+    system: FixedPoint,
+    x: Array,
+    residual: Array,
+    options: Options,
+    narrow: Burst | None,
+    product: Map | None = None,
+) -> tuple[Array, Outcome]:
     be, damping = system.be, options.damping
-    bursts = narrow or Bursts(
-        be, lambda r: r if damping == 1 else damping * r, system.relaxed(damping), _limit(options)
+    burst = narrow or plain_burst(be, lambda r: r if damping == 1 else damping * r, system.relaxed(damping))
+    # Float32 steps are cheap, and a shared inverse costs more the fewer rows share it.
+    limit = PLAIN_STEPS + (0 if narrow is None else min(4 * x.shape[1] // len(x), 2 * PLAIN_STEPS))
+    gauge = system.gauge(system.norm(residual), system.scale)
+    budget = options.max_iter
+    state, needed = run_bursts(
+        system, burst, x, residual, gauge, FIRST_BURST, min(limit, budget // 2), budget
     )
-    state, memory = iterate(system, bursts, state, options.max_iter)
     return be.cond(
-        state.active.any() & (state.spent < options.max_iter),
-        lambda: _accelerate(system, state, bursts.length(state, memory), options, product),
-        lambda: state,
+        state.active.any() & (state.spent < budget),
+        lambda: _accelerate(system, state, needed, options, product).answer,
+        lambda: state.answer,
     )
 
 
-def _limit(options: Options, narrowed: Array = None) -> int:
-    """Float32 steps are cheap, and a shared inverse costs more the fewer rows share it."""
-    extra = 0 if narrowed is None else min(4 * narrowed.shape[1] // len(narrowed), 2 * PLAIN_STEPS)
-    return min(PLAIN_STEPS + extra, options.max_iter // 2)
-
-
-def solve_nonlinear(be: Backend, f: Map, start: Array, options: Options) -> State:
+def solve_nonlinear(be: Backend, f: Map, start: Array, options: Options) -> tuple[Array, Outcome]:
     image, f, rough = be.specialize(f, start, options.damping == 1 and _worth_narrowing(be, start))
     residual = image() - start
     system = FixedPoint(be, f, start, residual, options.tol, linear=False)
-    narrow = None if rough is None else _NarrowBursts(system, rough, _limit(options, start))
-    return _solve(system, system.begin(start, residual), options, narrow)
+    return _solve(system, start, residual, options, None if rough is None else _narrow_burst(system, rough))
 
 
-def solve_affine(be: Backend, product: Map, rhs: Array, options: Options) -> State:
+def solve_affine(be: Backend, product: Map, rhs: Array, options: Options) -> tuple[Array, Outcome]:
     """Solve `x = rhs + product(x)`."""
     _, product, rough = be.specialize(product, rhs, _worth_narrowing(be, rhs))
     zero = be.xp.zeros_like(rhs)
     system = FixedPoint(be, lambda v: rhs + product(v), zero, rhs, options.tol, linear=True)
-    narrow = None if rough is None else _NarrowCorrections(system, rough, _limit(options, rhs))
-    return _solve(system, system.begin(zero, rhs), options, narrow, product)
+    return _solve(
+        system, zero, rhs, options, None if rough is None else _narrow_correction(be, rough), product
+    )

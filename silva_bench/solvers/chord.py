@@ -6,8 +6,8 @@ A step is then a single matrix product. It is a first attempt: rows that it leav
 from typing import NamedTuple
 
 from silva_bench.backends import Array, Backend
-from silva_bench.solvers.driver import State, System, begin, iterate
-from silva_bench.solvers.picard import FIRST_BURST, Bursts
+from silva_bench.solvers.bursts import FIRST_BURST, plain_burst, run_bursts
+from silva_bench.solvers.driver import Gauge, State, System
 
 CHORD_STEPS = 24
 NARROW_FROM = 48
@@ -39,17 +39,14 @@ def try_chord(
 ) -> tuple[State, Array]:
     """The state reached from `start`, whose residual is given, and the `steps` for the next such solve."""
     be, control = system.be, system.be.control
-    limit = min(CHORD_STEPS, max_iter // 2)
+    limit = min(CHORD_STEPS, (max_iter + 1) // 2)
 
     def gain(residual: Array) -> Array:
         return apply_inverse(be, inverse, residual)
 
-    bursts = Bursts(be, gain, lambda x: x + gain(system.residual(x)), limit)
-    steps = control.minimum(steps, max(limit, 1))
-    x = be.repeat(steps - 1, bursts.advance, start + gain(residual))
-    first_norm = be.to_control(be.xp.max(abs(residual), axis=1))
-    state = begin(be, x, *system.evaluate(x), system.scale, steps)
-    state, _ = iterate(system, bursts, state, limit, (first_norm, steps))
-    spare = control.nan_to_num(bursts.needed(state, (first_norm, state.spent)), posinf=0, neginf=-1).max()
-    next_steps = control.clip(state.spent + control.ceil(spare + 0.3), 1, CHORD_STEPS).astype("int32")
-    return state, next_steps * state.converged.all()
+    burst = plain_burst(be, gain, lambda x: x + gain(system.residual(x)))
+    norm = be.to_control(be.xp.max(abs(residual), axis=1))
+    untested = Gauge(norm, control.full_like(norm, control.inf), control.zeros_like(norm))
+    state, needed = run_bursts(system, burst, start, residual, untested, steps, limit, limit)
+    next_steps = control.clip(state.spent + control.ceil(control.maximum(needed, -2) + 0.3), 1, CHORD_STEPS)
+    return state, control.where(state.converged.all(), next_steps, 0).astype("int32")

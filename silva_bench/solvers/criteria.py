@@ -1,5 +1,6 @@
 """When a residual counts as zero. Every rule is relative, so it holds at any scale."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,11 +23,15 @@ def tolerance(be: Backend, tol: float | None, like: Array) -> float:
     return tol if tol is not None else 1e-10 if epsilon(be, like) < 1e-10 else 1e-6
 
 
+@functools.lru_cache(maxsize=16)
+def _irregular(width: int) -> np.ndarray:
+    generator = np.random.default_rng(0)
+    return generator.choice([-1, 1], width) * generator.uniform(0.5, 1.5, width)
+
+
 def scatter(be: Backend, like: Array) -> Array:
     """Fixed, irregular factors of either sign and size near 1, one per column: a probe that needs no seed."""
-    generator = np.random.default_rng(0)
-    width = like.shape[-1]
-    return be.constant(generator.choice([-1, 1], width) * generator.uniform(0.5, 1.5, width), like)
+    return be.constant(_irregular(like.shape[-1]), like)
 
 
 def ratio(be: Backend, residual: Array, allowed: Array) -> Array:
@@ -66,9 +71,9 @@ class FixedPoint:
     def relaxed(self, damping: float) -> Map:
         return self.f if damping == 1 else lambda x: x + damping * self.residual(x)
 
-    def begin(self, x: Array, residual: Array, peak: Array = 0, spent: Array = 0) -> State:
-        gauge = self.gauge(self.norm(residual), self.norm(x))
-        return begin(self.be, x, residual, gauge, self.be.control.maximum(self.scale, peak), spent)
+    def begin(self, x: Array, residual: Array) -> State:
+        """The state at the start point."""
+        return begin(self.be, x, residual, self.gauge(self.norm(residual), self.scale), self.scale)
 
     def evaluate(self, x: Array) -> tuple[Array, Gauge]:
         residual = self.residual(x)
@@ -77,10 +82,13 @@ class FixedPoint:
     def gauge(self, norm: Array, size: Array) -> Gauge:
         control = self.be.control
         excess = ratio(self.be, norm, control.maximum(self.relative * size, self.absolute))
-        # A row that passes near zero is the difference of terms as large as its neighbours.
-        neighbours = control.where(control.isfinite(size), size, 0).max()
-        floor = control.minimum(STALLED_FLOOR * self.eps * neighbours, self.eps**0.5 * size)
-        return Gauge(norm, excess, self.eps * size, norm <= floor)
+
+        def at_floor() -> Array:
+            # A row that passes near zero is the difference of terms as large as its neighbours.
+            neighbours = control.where(control.isfinite(size), size, 0).max()
+            return norm <= control.minimum(STALLED_FLOOR * self.eps * neighbours, self.eps**0.5 * size)
+
+        return Gauge(norm, excess, self.eps * size, at_floor)
 
 
 class Linear:
@@ -110,7 +118,9 @@ class Linear:
         return residual, self.gauge(norm, self.eps * (terms + self.scale))
 
     def gauge(self, norm: Array, rounding: Array) -> Gauge:
-        return Gauge(norm, ratio(self.be, norm, self.allowed), rounding, norm <= STALLED_FLOOR * rounding)
+        return Gauge(
+            norm, ratio(self.be, norm, self.allowed), rounding, lambda: norm <= STALLED_FLOOR * rounding
+        )
 
 
 @dataclass(frozen=True)
@@ -149,10 +159,13 @@ class Root:
         allowed = self.tol * (plain * size + (1 - plain) * terms) + ROUNDING_FLOOR * eps * terms
         error = abs(residual)
         excess = xp.max(xp.where(error == 0, 0, error / allowed), axis=1)
-        # One nudge can cancel within an equation, so the floor goes by the largest equation of each kind.
-        floor = sum(kind * xp.max(kind * terms, axis=1, keepdims=True) for kind in (plain, 1 - plain))
-        if self.earlier_size is not None:
-            floor = floor * xp.where(self.earlier_size > largest, self.earlier_size / largest, 1)
-        at_floor = xp.all(error <= allowed + STALLED_FLOOR * eps * floor, axis=1)
+
+        def at_floor() -> Array:
+            # One nudge can cancel within an equation, so the floor goes by the largest equation of each kind.
+            floor = sum(kind * xp.max(kind * terms, axis=1, keepdims=True) for kind in (plain, 1 - plain))
+            if self.earlier_size is not None:
+                floor = floor * xp.where(self.earlier_size > largest, self.earlier_size / largest, 1)
+            return be.to_control(xp.all(error <= allowed + STALLED_FLOOR * eps * floor, axis=1))
+
         norm = be.to_control(xp.max(error, axis=1))
-        return residual, Gauge(norm, be.to_control(excess), 0 * norm, be.to_control(at_floor))
+        return residual, Gauge(norm, be.to_control(excess), be.control.zeros_like(norm), at_floor)

@@ -18,7 +18,7 @@ class Gauge(NamedTuple):
     """The residual in multiples of what the tolerance allows."""
     rounding: Array
     """The residual that rounding alone leaves at this point."""
-    at_floor: Array
+    at_floor: Callable[[], Array] = lambda: False
     """Whether the residual would be accepted if it could not be lowered."""
 
 
@@ -65,6 +65,10 @@ class State(NamedTuple):
     @property
     def outcome(self) -> Outcome:
         return Outcome(self.status, self.norm, self.iterations)
+
+    @property
+    def answer(self) -> tuple[Array, Outcome]:
+        return self.x, self.outcome
 
 
 class Method:
@@ -117,7 +121,7 @@ def advance(system: System, method: Method, state: State, proposal: Array, count
     improved = (norm < state.best_norm) | (excess < 0.9 * state.best_excess)
     idle = (state.idle + count) * ~improved
     peak = control.where(finite, control.maximum(state.peak, norm), state.peak)
-    small = (excess <= 1) | (at_floor & (idle >= method.floor_patience))
+    small = (excess <= 1) | (at_floor() & (idle >= method.floor_patience))
     met = small & finite & (control.maximum(norm, rounding) <= REQUIRED_FALL * peak)
     broken = ~(finite | control.isfinite(state.norm)) & ((idle >= method.retreats) | ~state.active)
     status = _status(be, met, broken, idle >= method.patience)

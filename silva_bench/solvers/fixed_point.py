@@ -32,8 +32,7 @@ def solve_fixed_point(
 ) -> tuple[Array, Outcome, Inverse | None]:
     """The fixed point of each row, and Broyden's inverse if that was the solver."""
     if options.solver == "auto":
-        state = automatic.solve_nonlinear(be, f, start, options)
-        return state.x, state.outcome, None
+        return *automatic.solve_nonlinear(be, f, start, options), None
     residual = f(start) - start
     system = FixedPoint(be, f, start, residual, options.tol, linear=False)
     state, memory = iterate(system, _method(system, options), system.begin(start, residual), options.max_iter)
@@ -47,12 +46,10 @@ def solve_resolvent(be: Backend, product: Map, rhs: Array, options: Options) -> 
     if options.solver == "gmres":
         return gmres(be, lambda v: v - product(v), rhs, options.tol, options.max_iter, options.restart)
     if options.solver == "auto":
-        state = automatic.solve_affine(be, product, rhs, options)
-    else:
-        zero = be.xp.zeros_like(rhs)
-        system = FixedPoint(be, lambda v: rhs + product(v), zero, rhs, options.tol, linear=True)
-        state, _ = iterate(system, Picard(), system.begin(zero, rhs), options.max_iter)
-    return state.x, state.outcome
+        return automatic.solve_affine(be, product, rhs, options)
+    zero = be.xp.zeros_like(rhs)
+    system = FixedPoint(be, lambda v: rhs + product(v), zero, rhs, options.tol, linear=True)
+    return iterate(system, Picard(), system.begin(zero, rhs), options.max_iter)[0].answer
 
 
 def judge_fixed_point(be: Backend, f: Map, start: Array, x: Array, tol: float, steps: int) -> Outcome:

@@ -72,7 +72,7 @@ def solve_linear(system: Linear, method: Method, max_iter: int, guess: Array = N
     else:
         x, (residual, gauge) = guess, system.evaluate(guess)
     state, _ = iterate(system, method, begin(be, x, residual, gauge, system.scale), max_iter)
-    return state.x, state.outcome
+    return state.answer
 
 
 def gmres(

@@ -1,0 +1,75 @@
+"""Cheap steps with no test between them, as many as their observed contraction says are left.
+
+Most solves end here, so this loop keeps only what it needs to size the next burst. The driver judges the result.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from silva_bench.backends import Array, Backend, Map
+from silva_bench.solvers.driver import Gauge, State, System, begin
+
+FIRST_BURST = 3
+
+
+class Progress(NamedTuple):
+    x: Array
+    residual: Array
+    norm: Array
+    excess: Array
+    rounding: Array
+    needed: Array
+    """The steps that the slowest row still needs: infinite if it does not contract, negative if all overshot."""
+    spent: Array
+
+    def worst(self, be: Backend, values: Array) -> Array:
+        return be.control.where(self.excess > 1, values, 0).max()
+
+
+Burst = Callable[[Progress, Array], tuple[Array, Array]]
+"""Takes at most the given number of steps; returns the new point and how many it took."""
+
+
+def plain_burst(be: Backend, gain: Map, advance: Map) -> Burst:
+    """Steps `advance(x) = x + gain(residual(x))`."""
+    return lambda at, count: (be.repeat(count - 1, advance, at.x + gain(at.residual)), count)
+
+
+def run_bursts(
+    system: System,
+    burst: Burst,
+    x: Array,
+    residual: Array,
+    gauge: Gauge,
+    first: Array,
+    limit: int,
+    max_iter: int,
+) -> tuple[State, Array]:
+    """Start with `first` steps, and stop when none or more than `limit` are needed. Also returns that need."""
+    be, control = system.be, system.be.control
+
+    def unfinished(at: Progress) -> Array:
+        return (at.needed > 0) & ((at.needed <= limit) | (at.spent == 0)) & (at.spent < max_iter)
+
+    def step(at: Progress) -> Progress:
+        # Early steps contract faster than late ones: so allow for more, and look again before going far.
+        later = control.clip(control.ceil(1.1 * at.needed - 0.3), 1, FIRST_BURST + 4 * at.spent)
+        count = control.minimum(control.where(at.spent == 0, at.needed, later), max_iter - at.spent)
+        x, count = burst(at, count.astype("int32"))
+        residual, (norm, excess, rounding, _) = system.evaluate(x)
+        fall = control.log(at.norm / norm)
+        needed = count * control.log(excess) / fall
+        needed = control.where(
+            excess > 1, control.where(fall > 0, needed, control.inf), control.fmin(needed, 0)
+        )
+        return Progress(
+            x, residual, norm, excess, rounding, needed.max().astype(norm.dtype), at.spent + count
+        )
+
+    running = gauge.excess > 1
+    needed = (first * running.any()).astype(gauge.norm.dtype)
+    start = Progress(x, residual, *gauge[:3], needed, control.asarray(0, dtype="int32"))
+    end = be.while_loop(unfinished, step, start)
+    scale = control.maximum(system.scale, gauge.norm)
+    state = begin(be, end.x, end.residual, Gauge(end.norm, end.excess, end.rounding), scale, end.spent)
+    return state._replace(iterations=end.spent * running), end.needed
