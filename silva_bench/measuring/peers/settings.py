@@ -6,5 +6,5 @@ MAX_ITER = 4000
 MAX_RESTARTS = MAX_ITER // 20
 # The peers' default ridges are absolute, and switch Anderson off once residuals are small.
 RIDGE = 1e-30
-# From this contraction on, long histories are worth searching.
+# From this contraction on, long histories and Newton's method leave plain iteration far behind.
 SLOW = 0.95

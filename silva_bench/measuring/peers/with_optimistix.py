@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import lineax
 import optimistix
 
-from silva_bench.measuring.peers.settings import MAX_ITER, MAX_RESTARTS
+from silva_bench.measuring.peers.settings import MAX_ITER, MAX_RESTARTS, SLOW
 from silva_bench.measuring.workloads.base import Array, Arrays, Ops
 from silva_bench.measuring.workloads.dae import Rollout
 from silva_bench.measuring.workloads.equilibrium import Equilibrium
@@ -30,9 +30,13 @@ STAGE_SOLVERS = {
 
 def choices(cell: Any) -> dict[str, list[str]]:
     if cell.construction == "dae":
-        return {"solver": list(STAGE_SOLVERS)}
+        # Chord stands for LU on wide systems, where factorising at every iteration is slower still.
+        return {
+            "solver": [name for name in STAGE_SOLVERS if name != "Newton with LU" or cell.width <= LU_WIDTH]
+        }
     linear = ["BiCGStab", "GMRES"] + ["LU"] * (cell.width <= LU_WIDTH)
-    return {"linear": linear, "solver": ["fixed point", "Newton"]}
+    slow = cell.construction == "equilibrium" and cell.contraction >= SLOW
+    return {"solver": ["Newton"] if slow else ["fixed point", "Newton"], "linear": linear}
 
 
 def equilibrium(cell: Equilibrium, ops: Ops, arrays: Arrays, **setting: Any) -> Array:
