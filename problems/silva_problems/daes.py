@@ -138,13 +138,14 @@ def _kaps(xp: Namespace, params: Params, t: Array, y: Array, z: Array) -> Array:
     return xp.stack([(y[1] ** 2 - y[0]) / epsilon - 2 * y[0], y[0] - y[1] * (1 + y[1])])
 
 
-def kaps(epsilon: float) -> DaeProblem:
+def kaps(epsilon: float, end: float = 1.0) -> DaeProblem:
     return DaeProblem(
         name="kaps",
         summary="Kaps' singularly perturbed ODE; (exp(-2t), exp(-t))",
         equations=Equations(_kaps),
         parameters={"epsilon": epsilon},
         differential=(1.0, 1.0),
+        end=end,
         solution=daes.kaps,
     )
 

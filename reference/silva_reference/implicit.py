@@ -16,6 +16,7 @@ from silva_reference.fixed_points import NoRootFound
 
 Function = Callable[[np.ndarray], np.ndarray]
 Solve = Callable[[Function, np.ndarray], np.ndarray]
+EPS = np.finfo(float).eps
 NEWTON_STEPS = 50
 # Below this, a Newton step that does not shrink is rounding error.
 SETTLED = 1e-9
@@ -34,10 +35,11 @@ def newton(residual: Function, start: np.ndarray) -> np.ndarray:
     for _ in range(NEWTON_STEPS):
         step = np.linalg.solve(jacobian(residual, point), residual(point).ravel())
         point = point - step.reshape(point.shape)
-        size, scale = np.linalg.norm(step), np.linalg.norm(point)
-        if size <= np.finfo(float).eps * scale or previous / 2 <= size <= SETTLED * scale:
+        # The second term lets a root at zero be reached.
+        size, scale = np.linalg.norm(step), np.linalg.norm(point) + EPS * np.linalg.norm(start)
+        if size <= EPS * scale or previous / 2 <= size <= SETTLED * scale:
             return point
-        previous = size
+        previous = float(size)
     raise NoRootFound("the reference found no root")
 
 

@@ -79,7 +79,7 @@ class Modelled:
     ) -> None:
         self.trial, self.model, self.fixed = trial, model, fixed
         self.inputs: Blocks = trial.rounded({name: np.asarray(value) for name, value in inputs.items()})
-        self.static = {"call": call, "names": tuple(inputs), "tol": trial.tol} | static
+        self.static: dict[str, Any] = {"call": call, "names": tuple(inputs), "tol": trial.tol} | static
 
     @cached_property
     def reference(self) -> Solved:

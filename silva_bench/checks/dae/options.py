@@ -45,7 +45,7 @@ def wide(trial: Trial) -> Iterator[Record]:
     """Step and gradient just below and just above the size at which `auto` turns to GMRES."""
     stages = family_and_stages(trial.keywords["tableau"])[1]
     widest_dense = (DENSE_LINEAR_THRESHOLD - ALGEBRAIC_WIDTH) // stages - ALGEBRAIC_WIDTH
-    for side, width in (("below", widest_dense), ("above", widest_dense + 2)):
+    for side, width in (("below", widest_dense), ("above", widest_dense + ALGEBRAIC_WIDTH + 1)):
         posed = one_step(trial, matrix_dae(trial.rng, width, ALGEBRAIC_WIDTH), 0.5)
         yield from posed.judge(side, [name for name in posed.judged() if name in (Y, STEP_SIZE, "D")])
 

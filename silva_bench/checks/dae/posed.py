@@ -14,7 +14,7 @@ from silva_bench.subjects.dae_signatures import PURE_ODE, TIME_GRADIENT
 from silva_problems.daes import SCALAR, DaeProblem, Equations, Field
 from silva_reference.implicit import newton
 
-NEWTON_BUDGET = 100
+NEWTON_BUDGET = 50
 Y, Z, TIME, STEP_SIZE, TIMES = "the start", "the algebraic guess", "the time", "the step size", "the times"
 
 

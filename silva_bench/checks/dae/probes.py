@@ -62,16 +62,23 @@ def special_points(trial: Trial) -> Iterator[Record]:
 
 @check("inconsistent-start", "dae_step", optional=True, **EVERY_MODE)
 def inconsistent_start(trial: Trial) -> Iterator[Record]:
-    """The algebraic start is only a guess: z = 7 gives the same step and the same gradient."""
+    """The algebraic start is only a guess: z = 7 gives the same step and gradient; zero is reached."""
     for problem in (PROPORTIONAL, PARABOLA):
         y, z = consistent(problem, [1.0, 0.75])
         yield from Posed(trial, problem, y, np.full_like(z, 7.0), (0.0, 0.1)).judge(problem.name)
+    # No relative tolerance can be met on the way to a root at zero, so the guess sets the scale.
+    bent = scalar_dae("", {"z": -1}, {"z": 0.9, "z^2": 0.3, "y": -1}, 0.0, 0.0)
+    posed = Posed(trial, bent, np.zeros((2, 1)), [[0.5], [1.0]], (0.0, 0.1))
+    state = posed.differentiate(np.ones((2, 2)))[0]["output"]
+    yield trial.compare(
+        "root at zero", state, np.zeros((2, 2)), trial.bound(posed.reference.condition), floor=1.0
+    )
 
 
 @check("scale", "dae_step", **EVERY_MODE)
 def scale(trial: Trial) -> Iterator[Record]:
-    """The step holds at any size of state (1e-6 to 1e6, for relative tolerances) and of cotangent."""
-    for size in (1e-6, 1e6) if trial.subject.relative else (0.1, 10.0):
+    """The step holds at any size of state (1e-12 to 1e6, for relative tolerances) and of cotangent."""
+    for size in (1e-12, 1e-6, 1e6) if trial.subject.relative else (0.1, 10.0):
         problem = scalar_dae("", {"z": -1}, {"z": 1, "y^2": -1 / size}, size, size)
         yield from one_step(trial, problem, 0.5).judge(f"states of {size:g}", [Y])
     for size in (1e-10, 1e10):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ SHAPES = [(2, 3, 2), (1, 1, 1), (1, 2, 3), (4, 5, 1)]
 @check("dense-equals-matrix-free", "dae_step", options=("linear_solver",), slow=True, thorough="longer")
 def dense_equals_matrix_free(trial: Trial) -> Iterator[Record]:
     """Both linear solvers give the reference's step and gradient, over searched DAEs, steps and starts."""
-    choices = {
+    choices: dict[str, Any] = {
         "shape": SHAPES if trial.thorough or not trial.subject.compiles else SHAPES[:1],
         "step_size": [0.1, 1e-6, 0.5, 1.0],
         "size": [1.0, 0.0, 2.0] + [1e-6] * trial.subject.relative,
@@ -35,7 +36,8 @@ def dense_equals_matrix_free(trial: Trial) -> Iterator[Record]:
         trial.rng = np.random.default_rng([trial.case.seed, draw])
         problem = matrix_dae(trial.rng, *shape[1:])
         problem = replace(problem, parameters={**problem.parameters, "B": coupled * problem.parameters["B"]})
-        starts = consistent(problem, size * trial.rng.uniform(-1, 1, shape[:2]))
+        y, z = consistent(problem, size * trial.rng.uniform(-1, 1, shape[:2]))
+        starts = y, z * bool(size)
         dense, free = (
             Posed(trial, problem, *starts, (0.0, step_size), linear_solver=solver)
             for solver in ("dense", "gmres")

@@ -7,6 +7,7 @@ import numpy as np
 
 from silva_bench.checks.catalogue import BOTH_DTYPES, check
 from silva_bench.checks.dae.posed import TIMES, Posed, Y, consistent, not_offered
+from silva_bench.checks.dae.probes import PARABOLA
 from silva_bench.checks.trial import Trial
 from silva_bench.records import Record
 from silva_problems import OdeProblem
@@ -47,3 +48,10 @@ def ode_rollout(trial: Trial) -> Iterator[Record]:
     problem = as_dae(trial.problem)
     posed = _pose(trial, problem)
     yield from not_offered(trial, problem) or posed.judge_value("", posed.evaluate())
+
+
+@check("rollout-second-derivative", "dae_rollout", optional=True, slow=True)
+def rollout_second_derivative(trial: Trial) -> Iterator[Record]:
+    """A Hessian-vector product through several steps is right or refused: a loop can lose what a step has."""
+    starts = consistent(PARABOLA, [1.0, 0.75])
+    yield from Posed(trial, PARABOLA, *starts, np.array([0.0, 0.3, 0.7])).judge_second_derivative()

@@ -80,7 +80,7 @@ def reported_residual(trial: Trial) -> Iterator[Record]:
     if not {"residual", "stage_differential"} <= result.keys():
         yield trial.record(Verdict.UNSUPPORTED, message="the result has no residual or no stage values")
         return
-    params, step_size = [posed.inputs[name] for name in posed.parameters], posed.inputs[STEP_SIZE]
+    params, step_size = [posed.inputs[name] for name in posed.parameters], float(posed.inputs[STEP_SIZE])
     stages = np.concatenate([result["stage_differential"], result["stage_algebraic"]], axis=-1)
     rows = zip(posed.inputs[Y], stages, strict=True)
     residuals = np.array([posed.method.equations(y, 0.0, step_size, params, row)[0] for y, row in rows])

@@ -18,7 +18,7 @@ from silva_reference.tableaux import classical_order, family_and_stages, stiff_o
 ORDER_BOUND = 0.5
 STIFFNESS = 1e5
 # Rounding alone leaves a residual of eps * h * STIFFNESS, so no less can be asked of every subject.
-STIFF_TOLERANCE = 1e-9
+STIFF_TOLERANCE = 1e-10
 STEP_COUNTS = (4, 8, 16)
 MORE_STEP_COUNTS = (*STEP_COUNTS, 32, 64, 128)
 
@@ -52,7 +52,7 @@ def judge_order(
             Verdict.INCONCLUSIVE, quantity, message="the errors are at the floor", details=details
         )
     points = np.log([sizes, errors])[:, visible]
-    fitted, finest = (float(np.polyfit(*part, 1)[0]) for part in (points, points[:, -2:]))
+    fitted, finest = (float(np.polyfit(x, y, 1)[0]) for x, y in (points, points[:, -2:]))
     if fitted < -ORDER_BOUND:
         message = "the error grows as the step shrinks"
     elif finest < min(ORDER_BOUND, order - ORDER_BOUND):
@@ -130,7 +130,7 @@ def _stiffly_accurate(mode: str, keywords: Mapping[str, Any]) -> bool:
 @check("singular-perturbation", "dae_rollout", problems=("kaps",), modes=_stiffly_accurate, thorough="only")
 def singular_perturbation(trial: Trial) -> Iterator[Record]:
     """Radau IIA and Lobatto IIIC keep their full order on the Kaps problem with epsilon = 1e-5."""
-    problem, expected = kaps(1 / STIFFNESS), classical_order(trial.keywords["tableau"])
+    problem, expected = kaps(1 / STIFFNESS, end=2.0), classical_order(trial.keywords["tableau"])
     yield from not_offered(trial, problem) or _study(
         trial, problem, expected, STIFF_TOLERANCE, STIFF_TOLERANCE
     )

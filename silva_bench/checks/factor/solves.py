@@ -85,7 +85,7 @@ def warm_start(trial: Trial) -> Iterator[Record]:
 @check("directions-inverse", "factor_solve", thorough="longer")
 def directions_inverse(trial: Trial) -> Iterator[Record]:
     """Solving for the state and then for the input returns the input, over searched factors and sizes."""
-    choices = {
+    choices: dict[str, Any] = {
         "width": [2, 1, 3, 7] if trial.thorough or not trial.subject.compiles else [2],
         "curvature": [0.0, 0.2],
         "contraction": [0.0, 0.6, 0.99],

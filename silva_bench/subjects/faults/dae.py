@@ -12,15 +12,18 @@ from silva_bench.subjects.faults import control, plant, plant_class
 from silva_bench.subjects.faults.newton import Residual, Root, row_jacobians
 from silva_bench.subjects.faults.runge_kutta import KrylovStepper, Stepper
 
-STEP = {"relative": True, "modes": {"dae_step": {"gauss-2": {"tableau": "gauss-2"}}}}
-ROLLOUT = {"relative": True, "modes": {"dae_rollout": {"radau-iia-3": {"tableau": "radau-iia-3"}}}}
-KRYLOV = {
+STEP: dict[str, Any] = {"relative": True, "modes": {"dae_step": {"gauss-2": {"tableau": "gauss-2"}}}}
+ROLLOUT: dict[str, Any] = {
+    "relative": True,
+    "modes": {"dae_rollout": {"radau-iia-3": {"tableau": "radau-iia-3"}}},
+}
+KRYLOV: dict[str, Any] = {
     "relative": True,
     "lacks": [INDEX_REFUSAL],
     "modes": {"dae_step": {"gmres": {"tableau": "gauss-2", "linear_solver": "gmres"}}},
 }
-in_step = partial(plant_class, function="dae_step", **STEP)
-in_rollout = partial(plant_class, function="dae_rollout", **ROLLOUT)
+in_step: Callable[..., Any] = partial(plant_class, function="dae_step", **STEP)
+in_rollout: Callable[..., Any] = partial(plant_class, function="dae_rollout", **ROLLOUT)
 
 control("plain-dae-step", dae_step=Stepper().dae_step, strict=True, **STEP)
 control("plain-dae-rollout", dae_rollout=Stepper().dae_rollout, strict=True, **ROLLOUT)
@@ -114,6 +117,8 @@ class NoGradientAtRest(Stepper):
 @in_step("dae-ridge-in-gradient")
 class RidgeInGradient(Stepper):
     """The gradient reuses Newton's matrix, ridge included."""
+
+    corrections = 1
 
     def attach(
         self, residual: Residual, point: Tensor, iterations: int, damping: float, ridge: float
@@ -215,7 +220,8 @@ class ClockLags(Stepper):
 
     def dae_step(self, *arguments: Any, **options: Any) -> dict[str, Any]:
         *others, time, step_size = arguments
-        return super().dae_step(*others, time - step_size, step_size, **options)
+        lagged = [*others, time - step_size, step_size]
+        return super().dae_step(*lagged, **options)
 
 
 @in_rollout("dae-rollout-drops-status")
@@ -224,6 +230,13 @@ class RolloutDropsStatus(Stepper):
 
     def dae_rollout(self, *arguments: Any, time_dependent: bool = False, **options: Any) -> dict[str, Any]:
         return super().dae_rollout(*arguments, **options) | {"converged": True}
+
+
+@in_rollout("dae-rollout-first-order-only")
+class FirstOrderOnly(Stepper):
+    """Inside the rollout each root loses its own dependence when it is differentiated a second time."""
+
+    corrections = 1
 
 
 def _krylov(name: str) -> Callable[[type], type]:

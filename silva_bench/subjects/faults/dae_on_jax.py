@@ -11,7 +11,10 @@ from silva_bench.subjects.arrays import Array
 from silva_bench.subjects.dae_signatures import INDEX_REFUSAL
 from silva_bench.subjects.faults import control, plant_class
 
-EULER = {"backend": "jax", "modes": {"dae_step": {"backward-euler": {"tableau": "backward-euler"}}}}
+EULER: dict[str, Any] = {
+    "backend": "jax",
+    "modes": {"dae_step": {"backward-euler": {"tableau": "backward-euler"}}},
+}
 Residual = Callable[[Array], Array]
 
 

@@ -134,7 +134,7 @@ class Factor(Newton):
 
 
 control("plain-factor", relative=True, strict=True, **{name: getattr(Factor(), name) for name in FUNCTIONS})
-in_solve = partial(plant_class, function="factor_solve", relative=True)
+in_solve: Callable[..., Any] = partial(plant_class, function="factor_solve", relative=True)
 
 
 @in_solve("factor-warm-start-ignored")

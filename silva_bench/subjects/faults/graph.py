@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from silva_bench.subjects.faults import control, plant_class
-from silva_bench.subjects.faults.newton import Newton
+from silva_bench.subjects.faults.newton import Newton, Residual, row_jacobians
 
 
 class Graph(Newton):
@@ -73,3 +73,14 @@ class DefaultVelocity(Graph):
     """Missing velocities default to one, as missing weights do."""
 
     default_velocity = 1.0
+
+
+@plant_class("graph-adjoint-untransposed", "graph_equilibrium")
+class AdjointUntransposed(Graph):
+    """The adjoint is solved with the Jacobian, not its transpose."""
+
+    corrections = 1
+
+    def correct(self, residual: Residual, point: Tensor, inverse: Any) -> Tensor:
+        wrong = row_jacobians(residual, point).detach()[0].inverse()
+        return super().correct(residual, point, lambda value: value @ wrong)
