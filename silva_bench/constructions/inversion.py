@@ -40,12 +40,12 @@ def require_well_posed(method: str, regularization: float, input_dim: int, state
 
 def _equations(
     be: Backend, mismatch: Map, z: Array, x: Array, method: str, weight: float, tol: float
-) -> tuple[Root, Array, Map | None]:
-    """The square system of a method, its start, and Gauss-Newton matrices where those are safer."""
+) -> tuple[Root, Map | None]:
+    """The square system of a method, and Gauss-Newton matrices where those are safer."""
     xp, width = be.xp, x.shape[1]
     size = xp.linalg.vector_norm(z, axis=1, keepdims=True)
     if method == "root":
-        return Root(be, mismatch, tol, fixed_terms=lambda _: size), x, None
+        return Root(be, mismatch, x, tol, fixed_terms=lambda _: size), None
 
     if method == "least_squares":
 
@@ -60,7 +60,7 @@ def _equations(
         def pulled_size(x: Array) -> Array:
             return abs(be.vjp(mismatch, x)[1](size * scatter(be, z)))
 
-        return Root(be, descent, tol, fixed_terms=pulled_size), x, gauss_newton
+        return Root(be, descent, x, tol, fixed_terms=pulled_size), gauss_newton
 
     def stationarity(unknowns: Array) -> Array:
         # With multipliers r / weight the system stays well conditioned down to weight 0.
@@ -69,7 +69,8 @@ def _equations(
         return -xp.concat([x + pullback(multipliers), value - weight * multipliers], axis=1)
 
     sizes = xp.concat([xp.zeros_like(x), size * xp.ones_like(z)], axis=1)
-    return Root(be, stationarity, tol, width, lambda _: sizes), xp.concat([x, xp.zeros_like(z)], axis=1), None
+    start = xp.concat([x, xp.zeros_like(z)], axis=1)
+    return Root(be, stationarity, start, tol, width, lambda _: sizes), None
 
 
 def solve_input(
@@ -82,16 +83,14 @@ def solve_input(
     config: SolverConfig,
 ) -> InputResult:
     tol = tolerance(be, config.tol, z)
-    root, unknowns, matrices = _equations(
-        be, mismatch, z, be.stop_gradient(start), method, regularization, tol
-    )
+    root, matrices = _equations(be, mismatch, z, be.stop_gradient(start), method, regularization, tol)
 
     def adjoint(product: Map, rhs: Array, transposed: bool) -> Array:
         supervisor = Supervisor("adjoint", REMEDY, config.on_failure, config.monitor)
         return supervisor.review(be, *solve_dense(be, lambda v: -product(v), rhs, tol))
 
     newton = DenseNewton(root, min(config.alpha, 1), matrices=matrices)
-    state = be.detached(lambda: find_root(newton, unknowns, config.max_iter))
+    state = be.detached(lambda: find_root(newton, root.start, config.max_iter))
     found = Supervisor("input", REMEDY, config.on_failure, config.monitor).review(be, state.x, state.outcome)
     found = be.implicit(root.residual, found, adjoint, fixed_point=False)
     return InputResult(found[:, : start.shape[1]], *publish(be, state.outcome, z, (len(z),)))

@@ -125,6 +125,7 @@ class StageSolver:
         root = Root(
             be,
             stages.residual,
+            guess,
             tolerance(be, self.tol, guess),
             stages.differential_size,
             earlier_size=earlier_size,

@@ -1,6 +1,6 @@
 """Cheap steps with no test between them, as many as their observed contraction says are left.
 
-Most solves end here, so this loop keeps only what it needs to size the next burst. The driver judges the result.
+Most solves end here, so this loop keeps only what sizes the next burst. The driver judges the result.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ class Progress(NamedTuple):
     excess: Array
     rounding: Array
     needed: Array
-    """The steps that the slowest row still needs: infinite if it does not contract, negative if all overshot."""
+    """Steps that the slowest row still needs: infinite if it does not contract, negative if all overshot."""
     spent: Array
 
     def worst(self, be: Backend, values: Array) -> Array:
@@ -45,7 +45,7 @@ def run_bursts(
     limit: int,
     max_iter: int,
 ) -> tuple[State, Array]:
-    """Start with `first` steps, and stop when none or more than `limit` are needed. Also returns that need."""
+    """Take `first` steps, and go on until none or over `limit` are needed. Also returns that need."""
     be, control = system.be, system.be.control
 
     def unfinished(at: Progress) -> Array:

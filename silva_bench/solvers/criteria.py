@@ -132,6 +132,7 @@ class Root:
 
     be: Backend
     residual: Map
+    start: Array
     tol: float
     scale = np.inf
     """Each equation is sized by itself, so the residual need not fall from a peak."""
@@ -146,6 +147,8 @@ class Root:
         be, xp, eps = self.be, self.be.xp, epsilon(self.be, x)
         nudge, magnitude, factors = eps**0.5, abs(x), scatter(be, x)
         largest = xp.max(magnitude, axis=1, keepdims=True)
+        # As for a fixed point, a state below the rounding of its start is zero.
+        largest = xp.maximum(largest, eps * xp.max(abs(self.start), axis=1, keepdims=True))
         size = magnitude + nudge * largest
         # Never across zero, where a square root or logarithm ends.
         change = xp.where(2 * nudge * size < magnitude, factors, xp.copysign(factors, x))
@@ -156,7 +159,10 @@ class Root:
             terms = terms + self.fixed_terms(x)
 
         plain = be.constant(np.arange(x.shape[1]) < self.plain, x)
-        allowed = self.tol * (plain * size + (1 - plain) * terms) + ROUNDING_FLOOR * eps * terms
+        allowed = max(self.tol, ROUNDING_FLOOR * eps) * (plain * size + (1 - plain) * terms)
+        # Stiff terms round coarsely, but a residual within their rounding can still hide a large error in a
+        # slow direction. So beyond a small factor it only counts once further steps stop lowering it.
+        allowed = allowed + xp.minimum(ROUNDING_FLOOR * eps * terms, ROUNDING_FLOOR * allowed)
         error = abs(residual)
         excess = xp.max(xp.where(error == 0, 0, error / allowed), axis=1)
 

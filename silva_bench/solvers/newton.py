@@ -35,6 +35,8 @@ class Memory(NamedTuple):
     length: Array
     exact: Array
     """Whether the step from `x` used the Jacobian at `x`."""
+    wandering: Array
+    """Whether the last step went on from a worse point than `x`."""
     factors: Any
 
 
@@ -49,36 +51,50 @@ class Newton(Method):
     def first_factors(self, state: State) -> Any:
         return ()
 
-    def direction(self, state: State, memory: Memory, stale: Array) -> tuple[Array, Array, Any]:
-        """The Newton step from `memory.x`, which rows used the current Jacobian, and the factors to keep."""
+    def direction(self, state: State, base: Memory, stale: Array) -> tuple[Array, Array, Any]:
+        """The Newton step from `base.x`, which rows used the current Jacobian, and the factors to keep."""
         raise NotImplementedError
 
     def start(self, state: State) -> Memory:
         unknown = self.be.control.full_like(state.norm, np.inf)
         length = self.be.control.ones_like(state.norm)
         return Memory(
-            state.x, state.residual, unknown, unknown, length, state.active, self.first_factors(state)
+            state.x,
+            state.residual,
+            unknown,
+            unknown,
+            length,
+            state.active,
+            state.idle < 0,
+            self.first_factors(state),
+        )
+
+    def _moved(self, memory: Memory, state: State, rows: Array) -> Memory:
+        be, where = self.be, self.be.control.where
+        return memory._replace(
+            x=be.select(rows, state.x, memory.x),
+            residual=be.select(rows, state.residual, memory.residual),
+            norm=where(rows, state.norm, memory.norm),
+            excess=where(rows, state.excess, memory.excess),
         )
 
     def step(self, state: State, memory: Memory, budget: Array) -> tuple[Array, Memory, Array]:
         be, control = self.be, self.be.control
+        finite = control.isfinite(state.norm)
         better = (state.norm < memory.norm) | (state.excess < memory.excess)
-        kept = control.isfinite(state.norm) & (better | (memory.exact & (memory.length <= SHORTEST_STEP)))
-        length = control.where(kept, 1, control.where(memory.exact, memory.length / 2, memory.length))
+        kept = finite & (better | (memory.exact & (memory.length <= SHORTEST_STEP)))
+        # On stiff equations a full step often raises the residual and the next one lands: try that first.
+        wandering = ~kept & finite & memory.exact & (memory.length == 1) & ~memory.wandering
+        shorter = control.where(memory.exact & ~wandering, memory.length / 2, memory.length)
+        length = control.where(kept, 1, shorter).astype(state.norm.dtype)
         rate = state.excess / memory.excess
         slow = ~(state.excess * rate ** control.minimum(CHORD_STEPS, budget // 2).astype(rate.dtype) <= 1)
-        memory = Memory(
-            be.select(kept, state.x, memory.x),
-            be.select(kept, state.residual, memory.residual),
-            control.where(kept, state.norm, memory.norm),
-            control.where(kept, state.excess, memory.excess),
-            length.astype(state.norm.dtype),
-            memory.exact,
-            memory.factors,
-        )
-        direction, exact, factors = self.direction(state, memory, state.active & (slow | ~kept))
-        x = memory.x + column(be, self.damping * memory.length, state.x) * direction
-        return x, memory._replace(exact=exact, factors=factors), 1
+
+        memory = self._moved(memory, state, kept)
+        base = self._moved(memory, state, wandering)
+        direction, exact, factors = self.direction(state, base, state.active & (slow | ~kept))
+        x = base.x + column(be, self.damping * length, state.x) * direction
+        return x, memory._replace(length=length, exact=exact, wandering=wandering, factors=factors), 1
 
 
 class DenseNewton(Newton):
@@ -96,20 +112,20 @@ class DenseNewton(Newton):
         be, (rows, width) = self.be, require_dense_size(state.x)
         return be.zeros((rows, width, width), state.x), be.xp.ones_like(state.x, dtype=be.xp.int32)
 
-    def direction(self, state: State, memory: Memory, stale: Array) -> tuple[Array, Array, Any]:
+    def direction(self, state: State, base: Memory, stale: Array) -> tuple[Array, Array, Any]:
         be = self.be
-        stale = stale | (state.active & be.to_control(memory.factors[0][:, 0, 0] == 0))
+        stale = stale | (state.active & be.to_control(base.factors[0][:, 0, 0] == 0))
 
         def refresh() -> tuple[Array, ...]:
-            matrices = self.matrices(memory.x)
+            matrices = self.matrices(base.x)
             if self.ridge:
                 matrices = matrices + self.ridge * be.eye(*matrices.shape[1:], matrices)
             return tuple(
-                be.select(stale, *pair) for pair in zip(be.lu_factor(matrices), memory.factors, strict=True)
+                be.select(stale, *pair) for pair in zip(be.lu_factor(matrices), base.factors, strict=True)
             )
 
-        factors: Any = be.cond(stale.any(), refresh, lambda: memory.factors)
-        step = be.lu_solve(factors, memory.residual)
+        factors: Any = be.cond(stale.any(), refresh, lambda: base.factors)
+        step = be.lu_solve(factors, base.residual)
         # Singular factors must not end the solve while a fresh Jacobian may still serve.
         return be.xp.where(be.xp.isfinite(step), step, 0), stale, factors
 
@@ -119,11 +135,11 @@ class KrylovNewton(Newton):
         super().__init__(system, damping, ridge)
         self.krylov = krylov
 
-    def direction(self, state: State, memory: Memory, stale: Array) -> tuple[Array, Array, Any]:
+    def direction(self, state: State, base: Memory, stale: Array) -> tuple[Array, Array, Any]:
         be, krylov = self.be, self.krylov
-        product: Callable[[Array], Array] = be.linearize(self.system.residual, memory.x)[1]
-        tol = krylov.tol or be.control.clip(0.1 / memory.excess, 1e-4, 1e-2)
-        rhs = be.select(state.active, memory.residual, be.xp.zeros_like(state.x))
+        product: Callable[[Array], Array] = be.linearize(self.system.residual, base.x)[1]
+        tol = krylov.tol or be.control.clip(0.1 / base.excess, 1e-4, 1e-2)
+        rhs = be.select(state.active, base.residual, be.xp.zeros_like(state.x))
         step, _ = gmres(
             be,
             lambda v: self.ridge * v - product(v),

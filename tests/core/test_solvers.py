@@ -116,3 +116,9 @@ def test_newton_leaves_a_row_that_starts_at_its_root(on):
 
     result = on.run(solve, [[0.0], [1.0]])
     assert (result.z.tolist(), result.iterations.tolist()) == ([[0], [2]], [0, 1])
+
+
+def test_newton_backtracks_where_full_steps_diverge(on_torch):
+    start = on_torch.array([[1.0]]), on_torch.array([[4.0]])
+    step = on_torch.api.SILVAImplicitDAEStep()(*start, 1.0, lambda y, z: -y, lambda y, z: (z - y).atan())
+    assert_allclose(step.algebraic, 0.5)
