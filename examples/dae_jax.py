@@ -1,4 +1,4 @@
-"""Recover k = 1 and c = 1/2 in y' = -k y + z, 0 = z - c y from a trajectory, through `rollout`, in JAX."""
+"""Recover k = 1 and c = 1/2 in y' = -k y + z, 0 = z - c y through `rollout`, in JAX."""
 
 import jax
 import jax.numpy as jnp

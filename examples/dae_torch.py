@@ -1,4 +1,4 @@
-"""Recover k = 1 and c = 1/2 in y' = -k y + z, 0 = z - c y from a trajectory, through `rollout`, in PyTorch."""
+"""Recover k = 1 and c = 1/2 in y' = -k y + z, 0 = z - c y through `rollout`, in PyTorch."""
 
 import torch
 

@@ -84,6 +84,12 @@ def ridge_in_the_gradient():
     return 0.8, torch.autograd.grad(result.differential, y)[0].item()
 
 
+def index_two():
+    """y' = z, 0 = y - 1: no equation fixes z at the end of the step. The success flag."""
+    layer = silva.SILVAImplicitDAEStep()
+    return False, layer(number(1.0), number(7.0), 0.1, lambda y, z: z, lambda y, z: y - 1).converged
+
+
 def shine_refinement():
     """For random linear contractions: whether a second refinement ever raises the adjoint's residual."""
 
@@ -116,6 +122,7 @@ FINDINGS = [
     dae_step_at_its_root,
     broyden_without_a_root,
     ridge_in_the_gradient,
+    index_two,
     shine_refinement,
     anderson_ridge,
 ]

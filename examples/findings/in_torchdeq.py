@@ -42,7 +42,20 @@ def anderson_ridge():
     return True, info["abs_lowest"].item() <= 1e-11
 
 
-FINDINGS = [second_derivative, broyden_without_a_root, scalar_state, small_loss, anderson_ridge]
+def memory_follows_the_cap():
+    """How many residuals are stored for z = 1, solved in two steps under a cap of 5,000."""
+    _, info = get_deq(f_max_iter=5000)(torch.ones_like, torch.zeros(1, 1))
+    return 3, info["abs_trace"].shape[1]
+
+
+FINDINGS = [
+    memory_follows_the_cap,
+    second_derivative,
+    broyden_without_a_root,
+    scalar_state,
+    small_loss,
+    anderson_ridge,
+]
 
 if __name__ == "__main__":
     for finding in FINDINGS:

@@ -2,7 +2,7 @@
 
 import math
 from statistics import median
-from typing import Annotated
+from typing import Annotated, Any
 
 from rich.table import Table
 from typer import Argument, Option
@@ -61,7 +61,7 @@ def command(
         jacobian_weight=jacobian_weight,
         learning_rate=learning_rate,
     )
-    shared = {"seeds": all_seeds, "dtypes": options.dtypes, "device": options.device, "max_iae": max_iae}
+    shared: Any = {"seeds": all_seeds, "dtypes": options.dtypes, "device": options.device, "max_iae": max_iae}
     cases = [
         case
         for problem in problems

@@ -18,7 +18,8 @@ TEST_POINTS = 1001
 # Far below the errors that training reaches, so that the solves do not limit it.
 TOLERANCE = {"float64": 1e-13, "float32": 1e-6}
 MAX_ITER = 300
-UNROLLED_STEPS = 60
+# A fixed number of plain steps cannot promise that, only that they have all but arrived.
+UNROLLED = {"max_iter": 100, "tol": 1e-6}
 INSTANCE_NOISE = 0.01
 
 
@@ -33,12 +34,9 @@ class PhysicsTask:
         self.api = public_module(backend)
         self.model = Model(settings.width, len(problem.initial_state), problem.span)
         self.discriminator = Discriminator(2 * self.model.outputs)
-        self.config = self.api.SolverConfig(
-            tol=TOLERANCE[dtype],
-            max_iter=UNROLLED_STEPS if settings.backward == "unrolled" else MAX_ITER,
-            backward_mode=settings.backward,
-            on_failure="ignore",
-        )
+        self.tol = TOLERANCE[dtype]
+        budget = UNROLLED if settings.backward == "unrolled" else {"max_iter": MAX_ITER, "tol": self.tol}
+        self.config = self.api.SolverConfig(backward_mode=settings.backward, on_failure="ignore", **budget)
         start, end = problem.span
         # Chebyshev points, which hold the ends, where an even grid lets the error grow.
         self.collocation = start + (end - start) * (1 - np.cos(np.linspace(0, np.pi, settings.points))) / 2
@@ -84,7 +82,7 @@ class PhysicsTask:
     def _layer(self, weights: Array) -> Any:
         functions = self.model.functions(self.arrays.xp, weights)
         return self.api.SILVAPhysicsInformedEquilibrium(
-            self.model.width, self.model.outputs, config=self.config, **functions
+            self.model.width, self.model.outputs, derivative_tol=self.tol, config=self.config, **functions
         )
 
     def _dynamics(self, times: Array, states: Array) -> Array:

@@ -29,7 +29,9 @@ def bind(loss: Callable[[Any], Any], params: Any) -> Iterator[BoundLoss]:
 
     def evaluate(values: dict[str, Any]) -> dict[str, Any]:
         changed = {positions[name]: jnp.asarray(value) for name, value in values.items()}
-        found = named_terms(loss(structure.unflatten([changed.get(*item) for item in enumerate(leaves)])))
+        found = named_terms(
+            loss(jax.tree.unflatten(structure, [changed.get(*item) for item in enumerate(leaves)]))
+        )
         order[:] = found  # jit sorts the keys of a dict
         return found
 

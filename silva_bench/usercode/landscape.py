@@ -31,7 +31,7 @@ class Landscape:
 
         values, self._gradients = zip(*map(loss.gradient, self.terms), strict=True)
         repeats = [self.centre, values, *(self._as_vector(loss.terms(self.blocks)) for _ in range(4))]
-        self.spread = np.ptp(repeats, axis=0)
+        self.spread = np.ptp(np.array(repeats), axis=0)
         self.is_random = ~(self.spread <= np.sqrt(self.eps) * np.abs(self.centre))
         self._sizes = {name: self._size(name) for name in self.blocks}
 

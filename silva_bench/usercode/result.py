@@ -45,6 +45,10 @@ class CheckResult:
         table = self.to_dataframe().rename(columns={"message": "note"})
         table["note"] = [marks.get(row.message, "") for row in self.rows]
         table["verdict"] = [row.verdict or "" for row in self.rows]
-        lines = table.to_string(index=False, na_rep="", float_format="{:.3g}".format).splitlines()
+        lines = table.to_string(index=False, na_rep="", float_format=_number).splitlines()
         notes = [f"{mark} {message}" for message, mark in marks.items()]
         return "\n".join([*map(str.rstrip, lines), *notes, f"verdict: {self.verdict}"])
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if value.is_integer() and abs(value) < 1e6 else f"{value:.3g}"

@@ -47,7 +47,7 @@ def check_transition(
     readout: Callable[[Array], Array] | None = None,
     dynamics: Callable[[Array, Array], Array] | None = None,
     tol: float | None = None,
-    max_iter: int = 1000,
+    max_iter: int = 5000,
     seed: int = 0,
 ) -> CheckResult:
     """Examine the equilibrium of `transition(state, inputs, *extra)`, solved from `state`.
@@ -136,7 +136,8 @@ def _independence(specimen: Specimen) -> Iterator[TransitionRow]:
 
 def _convergence(specimen: Specimen) -> tuple[Array | None, list[TransitionRow]]:
     """One solver that works is enough, so the others are only measured."""
-    rows, roots, allowed = [], [], specimen.bound(specimen.tol)
+    roots: list[Array] = []
+    rows, allowed = [], specimen.bound(specimen.tol)
     for solver in SOLVERS:
         result = specimen.solve(solver=solver)
         z = specimen.backend.stop_gradient(result.z)
@@ -186,7 +187,7 @@ def _derivative(specimen: Specimen, root: Array, readout: Any, dynamics: Any) ->
     residual = np.max(to_numpy(free.residual) / np.where(sizes > 0, sizes, 1))
     # The solve cannot get below the rounding of its own answer, which may be far larger than its source.
     growth = np.max(np.linalg.norm(rate, axis=1) / np.where(sizes > 0, sizes, 1))
-    message = "The linear solve does not converge: I - J is close to singular."
+    message = "The linear solve does not converge: max_iter is low, or I - J is close to singular."
     allowed = specimen.bound(specimen.tol, growth)
     yield _held("derivative residual", "matrix-free", residual, allowed, message, iterations=iterations)
     if rate.size * rate.shape[1] <= MAX_DENSE_ENTRIES:
@@ -229,9 +230,11 @@ def _policies(specimen: Specimen) -> Iterator[TransitionRow]:
         if name == "implicit":
             exact, sizes = gradient, np.linalg.norm(specimen.rows(cotangent), axis=1)
             residual = max((np.max(report.residual / sizes) for report in adjoints), default=0.0)
-            solved = solved and np.isfinite(exact).all()
+            solved = solved and bool(np.isfinite(exact).all())
             verdict, message = (
-                (Verdict.PASS, "") if solved else (Verdict.FAIL, "The exact gradient cannot be had.")
+                (Verdict.PASS, "")
+                if solved
+                else (Verdict.FAIL, "The exact gradient's solve fails; try a higher max_iter.")
             )
             yield TransitionRow(
                 "adjoint residual", name, verdict, residual, iterations=products, message=message

@@ -64,11 +64,12 @@ def test_the_guides_gate_passes_a_right_layer_and_blocks_a_broken_one(project, m
     lines = [
         line for block in blocks(GUIDE, "sh") for line in block.splitlines() if line.startswith("silva-bench")
     ]
-    # The last command is the first with a baseline, which has to come out empty.
-    for number, line in enumerate(lines[1:]):
-        assert main([*shlex.split(line)[1:], "--jobs", "1", "--out", f"runs/{number}"]) == 0, line
+    for number, line in enumerate(lines):
+        # The whole gate on a plain solver is run by the gate's own tests.
+        narrowed = ["--check", "gradient", "--check", "no-root"] * ("verify" in line)
+        assert main([*shlex.split(line)[1:], *narrowed, "--jobs", "1", "--out", f"runs/{number}"]) == 0, line
         assert not any(record.failed for record in read_run(f"runs/{number}").records)
-    assert "passed" in python("-m", "pytest", "test_layer.py", "-k", "manufactured-affine", folder=project)
+    assert "passed" in python("-m", "pytest", "test_layer.py", "-k", "affine/value", folder=project)
 
     (project / "broken.py").write_text(
         Path("layer.py").read_text().replace("pullback(adjoint)", "pullback(cotangent)")

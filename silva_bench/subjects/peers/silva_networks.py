@@ -24,7 +24,7 @@ class Layer(torch.nn.Module):
 
 
 def _config(tol: float, max_iter: int, **settings: Any) -> Any:
-    usual = {"backward_mode": "implicit", "backward_max_iter": max_iter}
+    usual: Any = {"backward_mode": "implicit", "backward_max_iter": max_iter}
     return silva.SolverConfig(tol=tol, backward_tol=tol, max_iter=max_iter, **usual | settings)
 
 
@@ -78,11 +78,11 @@ def physics_loss(
     jacobian_weight: float,
     tol: float,
     max_iter: int,
-    derivative_mode: str,
+    derivative_mode: Any,
     **settings: Any,
 ) -> dict[str, Any]:
     (points, width), outputs = z0.shape, settings["initial_state"].shape[-1]
-    layers = {"transition": Layer(transition, params), "readout": Layer(readout, params)}
+    layers: Any = {"transition": Layer(transition, params), "readout": Layer(readout, params)}
     config = _config(tol, max_iter, anderson_batch_dims=1)
     model = silva.SILVAPhysicsInformedEquilibrium(
         width, outputs, derivative_mode=derivative_mode, derivative_tol=tol, config=config, **layers
@@ -116,7 +116,7 @@ def dae_step(
 ) -> dict[str, Any]:
     method = tableaux.tableau(tableau)
     a, b, c = (torch.tensor(part) for part in (method.a, method.b, method.c))
-    settings = {"damping": damping, "ridge": ridge, "linear_solver": linear_solver, "linear_tol": tol}
+    settings: Any = {"damping": damping, "ridge": ridge, "linear_solver": linear_solver, "linear_tol": tol}
     # The layer stores its tableau in the default dtype, so a float64 user sets that first.
     default = torch.get_default_dtype()
     torch.set_default_dtype(y.dtype)
@@ -155,7 +155,7 @@ def graph_equilibrium(
 
 
 def adversarial_loss(discriminator: Any, params: Any, residual: Any, **options: Any) -> dict[str, Any]:
-    judge = Layer(discriminator, params)
+    judge: Any = Layer(discriminator, params)
     judge.residual_dim = residual.shape[-1]
     return vars(silva.silva_adversarial_residual_loss(judge, residual, **options))
 

@@ -20,7 +20,7 @@ def fixed_point(
     steps: int = 5,
     tau: float = 0.5,
 ) -> Any:
-    gradient = {"implicit": {"ift": True}, "jfb": {"grad": 1}, "phantom": {"grad": steps, "tau": tau}}
+    gradient: Any = {"implicit": {"ift": True}, "jfb": {"grad": 1}, "phantom": {"grad": steps, "tau": tau}}
     deq = get_deq(
         f_solver=solver,
         f_tol=tol,
