@@ -1,6 +1,7 @@
 """The program of a worker process: take a case, call its job, send back its records."""
 
 import faulthandler
+import gc
 import os
 import pkgutil
 import signal
@@ -14,6 +15,7 @@ from silva_bench.records import BACKENDS, Case, Record, Verdict
 from silva_bench.running.encoding import encode
 
 STARTED, FINISHED = b"started", b"finished"
+_USUAL_GC_THRESHOLD = gc.get_threshold()[0]
 
 # Python, XLA and torch, in that order.
 _OUT_OF_MEMORY = ("MemoryError", "RESOURCE_EXHAUSTED", "Out of memory", "can't allocate memory")
@@ -45,6 +47,8 @@ def _open_device(case: Case) -> str:
     if case.backend not in BACKENDS:
         return ""
     framework = import_module(case.backend)
+    # Tracing makes millions of objects that all stay alive, so looking for garbage that often is wasted.
+    gc.set_threshold(50_000 if case.backend == "jax" and not case.timed else _USUAL_GC_THRESHOLD)
     if case.device == "cpu":
         return ""
     if case.backend == "torch":
