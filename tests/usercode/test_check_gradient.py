@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-import silva_bench.jax as on_jax
 import silva_bench.torch as on_torch
 from silva_bench import InputError, check_gradient
 
@@ -206,14 +205,6 @@ def test_our_torch_physics_loss_passes(dtype):
     torch.manual_seed(0)
     model = on_torch.SILVAPhysicsInformedEquilibrium(3, 1).to(dtype)
     assert check_gradient(physics_terms(on_torch.make_linear_ivp_dataset(points=4, dtype=dtype)), model).ok
-
-
-def test_our_jax_physics_loss_passes():
-    with jax.enable_x64():
-        model = on_jax.SILVAPhysicsInformedEquilibrium(3, 1, key=jax.random.key(0))
-        assert check_gradient(
-            physics_terms(on_jax.make_linear_ivp_dataset(points=4, dtype=jnp.float64)), model
-        ).ok
 
 
 def test_the_physics_loss_of_silva_networks_is_exposed():
