@@ -20,6 +20,9 @@ def require_choice(kind: str, name: object, choices: Iterable[str]) -> None:
     """Refuse a name outside `choices`, suggesting the nearest one."""
     known = list(choices)
     if name not in known:
-        nearest = difflib.get_close_matches(str(name), known, n=1)
-        hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"
+        by_lower_case = {choice.lower(): choice for choice in known}
+        nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+        hint = (
+            f"did you mean {by_lower_case[nearest[0]]!r}?" if nearest else f"choose from {', '.join(known)}"
+        )
         raise InputError(f"unknown {kind} {name!r}; {hint}")

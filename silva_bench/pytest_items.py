@@ -10,8 +10,9 @@ import pytest
 
 from silva_bench.checks import plan
 from silva_bench.cli.preflight import require_loadable, require_runnable
+from silva_bench.constructions.validation import require_count
 from silva_bench.errors import InputError
-from silva_bench.records import Case, Verdict
+from silva_bench.records import MAX_SEED, Case, Verdict
 from silva_bench.running.baseline import Baseline, describe, read_baseline
 from silva_bench.running.executor import DEFAULT_TIMEOUT
 from silva_bench.running.explain import report
@@ -54,10 +55,11 @@ def plan_items(folder: Path, subject: str, baseline: str | Path | None, **select
 
     try:
         if not isinstance(subject, str):
-            raise InputError(f"the subject must be a name or 'FILE.py:NAME', not a {type(subject).__name__}")
+            raise InputError(f"the subject must be a name or 'FILE.py:NAME', not {type(subject).__name__}")
         for name in ("problems", "constructions", "checks", "modes", "dtypes"):
             if isinstance(selection[name], str):
                 raise InputError(f"{name} must be a list of names, such as [{selection[name]!r}]")
+        require_count("seed", selection["seed"], least=0, most=MAX_SEED)
         subjects, problems = [locate(subject)], [locate(spec) for spec in selection.pop("problems")]
         known = read_baseline(folder / baseline) if baseline else Baseline()
         require_loadable(subjects, problems, DEFAULT_TIMEOUT)

@@ -5,6 +5,8 @@ from enum import StrEnum
 from typing import Any
 
 BACKENDS = ("torch", "jax")
+DTYPES = ("float64", "float32")
+MAX_SEED = 2**31 - 1
 """The frameworks, and the names of our own subjects on them."""
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from silva_bench.checks.catalogue import BOTH_DTYPES, check
+from silva_bench.checks.catalogue import check
 from silva_bench.checks.modelled import Blocks, Modelled
 from silva_bench.checks.trial import Trial
-from silva_bench.records import Record
+from silva_bench.records import DTYPES, Record
 from silva_problems.layers import DISCRIMINATOR_PARAMETERS, AdversarialProblem, discriminator
 from silva_reference.adversarial import discriminator_loss, generator_loss
 from silva_reference.implicit import Solve
@@ -64,7 +64,7 @@ def _judge(trial: Trial, label: str, inputs: Blocks) -> Iterator[Record]:
             yield trial.compare(f"{label}{name}", result[name], value, posed.bound())
 
 
-@check("losses", "adversarial_loss", form=AdversarialProblem, dtypes=BOTH_DTYPES)
+@check("losses", "adversarial_loss", form=AdversarialProblem, dtypes=DTYPES)
 def losses(trial: Trial) -> Iterator[Record]:
     """Both losses, with and without a reference; only the generator's gradient reaches the residual."""
     drawn = trial.problem.draw(trial.rng)
@@ -73,7 +73,7 @@ def losses(trial: Trial) -> Iterator[Record]:
     yield from _judge(trial, "no reference: ", drawn)
 
 
-@check("overflow", "adversarial_loss", form=AdversarialProblem, dtypes=BOTH_DTYPES)
+@check("overflow", "adversarial_loss", form=AdversarialProblem, dtypes=DTYPES)
 def overflow(trial: Trial) -> Iterator[Record]:
     """Logits of -1e4 and 1e4 give finite, right losses and gradients."""
     drawn = trial.problem.draw(trial.rng)

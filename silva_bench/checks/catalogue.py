@@ -22,7 +22,6 @@ MODULES = [
     "adversarial",
 ]
 
-BOTH_DTYPES = ("float64", "float32")
 Body = Callable[[Any], Iterable[Record]]
 
 

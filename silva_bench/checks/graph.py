@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from silva_bench.checks.catalogue import BOTH_DTYPES, check
+from silva_bench.checks.catalogue import check
 from silva_bench.checks.modelled import Blocks, Modelled
 from silva_bench.checks.trial import Trial
-from silva_bench.records import Record
+from silva_bench.records import DTYPES, Record
 from silva_problems.layers import GraphProblem
 from silva_reference import graph
 from silva_reference.implicit import Solve
@@ -40,7 +40,7 @@ def _pose(trial: Trial, problem: GraphProblem, inputs: Blocks) -> Modelled:
     )
 
 
-@check("equilibrium", "graph_equilibrium", form=GraphProblem, dtypes=BOTH_DTYPES, cross="cover")
+@check("equilibrium", "graph_equilibrium", form=GraphProblem, dtypes=DTYPES, cross="cover")
 def equilibrium(trial: Trial) -> Iterator[Record]:
     """The readout, and its gradient in the features, every weight and the edge values."""
     yield from _pose(trial, trial.problem, trial.problem.draw(trial.rng)).judge()

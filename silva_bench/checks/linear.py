@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks.answers import Answer, Solve, backward, claimed, forward, judge_report
-from silva_bench.checks.catalogue import BOTH_DTYPES, check
+from silva_bench.checks.catalogue import check
 from silva_bench.checks.trial import Trial, worst
-from silva_bench.records import Record
+from silva_bench.records import DTYPES, Record
 from silva_bench.subjects.arrays import Array, Arrays
 from silva_problems.fixed_points import matrix_with_norm
 
@@ -58,7 +58,7 @@ class System:
         )
 
 
-@check("value", "linear_solve", problems=("manufactured-affine",), dtypes=BOTH_DTYPES, cross="modes")
+@check("value", "linear_solve", problems=("manufactured-affine",), dtypes=DTYPES, cross="modes")
 def value(trial: Trial) -> Iterator[Record]:
     """The solution of a non-symmetric system, and its gradient in the matrix and the right-hand side."""
     system = System(trial)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from silva_bench.checks.catalogue import BOTH_DTYPES, check
+from silva_bench.checks.catalogue import check
 from silva_bench.checks.modelled import Blocks, Modelled
 from silva_bench.checks.trial import Trial, worst
-from silva_bench.records import Record
+from silva_bench.records import DTYPES, Record
 from silva_problems.layers import MirrorProblem, linear_regularizer
 from silva_reference import mirror
 
@@ -37,7 +37,7 @@ def _pose(trial: Trial, size: float = 1.0, start: float = 1.0, step_factor: floa
     return Modelled(trial, _call, model, inputs, (np.full_like(answer, size * start),), step_size=step_size)
 
 
-@check("equilibrium", "mirror_equilibrium", form=MirrorProblem, dtypes=BOTH_DTYPES, cross="cover")
+@check("equilibrium", "mirror_equilibrium", form=MirrorProblem, dtypes=DTYPES, cross="cover")
 def equilibrium(trial: Trial) -> Iterator[Record]:
     """The minimiser and its intensity; the gradient in the counts, the operator and the regulariser."""
     posed = _pose(trial)

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any
 
-from silva_bench.checks.catalogue import BOTH_DTYPES, Check, all_checks
+from silva_bench.checks.catalogue import Check, all_checks
 from silva_bench.checks.problems import forms_of, list_problems
 from silva_bench.errors import InputError, require_choice
-from silva_bench.records import Case
+from silva_bench.records import DTYPES, Case
 from silva_bench.subjects import CONSTRUCTIONS, Subject, load_subject
 from silva_bench.subjects.loading import names_a_file
 
@@ -130,7 +130,7 @@ def _require_known(
             modes,
             [mode for each in subjects for name in each.functions for mode in each.modes_of(name)],
         ),
-        ("dtype", dtypes, BOTH_DTYPES),
+        ("dtype", dtypes, DTYPES),
     ):
         for name in given:
             require_choice(kind, name, dict.fromkeys(known))

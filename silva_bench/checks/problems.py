@@ -13,7 +13,7 @@ ENTRY_POINTS = "silva_bench.problems"
 
 def _require_problem(spec: str, found: object) -> Problem:
     if not isinstance(found, Problem):
-        raise InputError(f"{spec} is a {type(found).__name__}, not a problem from silva_problems")
+        raise InputError(f"{spec} is of type {type(found).__name__}, not a problem from silva_problems")
     return found
 
 

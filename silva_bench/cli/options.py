@@ -15,11 +15,10 @@ from typer import Option
 from silva_bench.cli.invocation import Invocation
 from silva_bench.cli.preflight import installed_backends, require_loadable
 from silva_bench.errors import InputError, require_choice
+from silva_bench.records import DTYPES, MAX_SEED
 from silva_bench.running.executor import DEFAULT_TIMEOUT
 
-DTYPES = ("float64", "float32")
 MAX_JOBS = 1024
-MAX_SEED = 2**31 - 1
 MAX_TIMEOUT = 30 * 24 * 3600
 
 
@@ -99,7 +98,7 @@ def _shared_options(
     for name in dtype or ():
         require_choice("dtype", name, DTYPES)
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
-        require_choice("device", device, ["cpu", "cuda", "cuda:N"])
+        require_choice("device", device, ["cpu", "cuda", "cuda:0"])
     if not 0 < timeout <= MAX_TIMEOUT:
         raise InputError(f"--timeout must be above 0 and at most {MAX_TIMEOUT} seconds, not {timeout:g}")
     if resume and not out:

@@ -8,9 +8,9 @@ from rich.table import Table
 from typer import Argument, Option
 
 from silva_bench.cli.driver import drive
-from silva_bench.cli.options import MAX_SEED, RunOptions, run_command
+from silva_bench.cli.options import RunOptions, run_command
 from silva_bench.errors import InputError
-from silva_bench.records import Record
+from silva_bench.records import MAX_SEED, Record
 from silva_bench.training.settings import MAX_POINTS, MAX_STEPS, MAX_WIDTH, POLICIES, Settings
 
 MAX_SEEDS = 10_000

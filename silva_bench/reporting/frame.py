@@ -7,8 +7,9 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
+from silva_bench.errors import InputError
 from silva_bench.reporting.results import read_runs
 from silva_bench.running import Run
 from silva_bench.running.explain import printable
@@ -29,7 +30,10 @@ def load_results(*runs: str | Path | Iterable[str | Path]) -> "DataFrame":
     """
     from pandas import DataFrame
 
-    paths = [path for run in runs for path in ([run] if isinstance(run, str | os.PathLike) else run)]
+    paths = [path for run in runs for path in (run if _is_collection(run) else [run])]
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"a run is named by the path of its folder, not by {type(path).__name__}")
     opened = read_runs(paths)
     for run in opened:
         for warning in run.warnings:
@@ -45,6 +49,10 @@ def csv_text(runs: Sequence[Run]) -> str:
     writer.writerow(next(_rows(runs)))
     writer.writerows(map(_csv_cell, row.values()) for row in _rows(runs))
     return text.getvalue()
+
+
+def _is_collection(value: object) -> TypeGuard[Iterable[Any]]:
+    return isinstance(value, Iterable) and not isinstance(value, str)
 
 
 def _rows(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:

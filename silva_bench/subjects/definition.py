@@ -68,9 +68,14 @@ def subject(
         require_choice("subject function", key, CONSTRUCTION_OF)
         if not callable(function):
             raise InputError(f"{key} of subject {name!r} must be a function, not {type(function).__name__}")
+    if not isinstance(modes, Mapping | None):
+        raise InputError("modes must be a dict, such as {'fixed_point': {'fast': {'solver': 'anderson'}}}")
     for key, named in (modes or {}).items():
         require_choice("function in modes", key, functions)
         _check_modes(key, functions[key], named)
+    if isinstance(lacks, str) or not isinstance(lacks, Iterable):
+        raise InputError(f"lacks must be a list of features, not {lacks!r}")
+    lacks = list(lacks)
     for feature in lacks:
         require_choice("feature", feature, FEATURES)
     return Subject(
@@ -89,6 +94,8 @@ def _check_modes(key: str, function: Callable[..., Any], modes: Modes) -> None:
     if not isinstance(modes, Mapping) or not all(isinstance(value, Mapping) for value in modes.values()):
         raise InputError(f"modes[{key!r}] must map each mode's name to a dict of keywords")
     for mode, keywords in modes.items():
+        if not isinstance(mode, str):
+            raise InputError(f"a mode's name must be a string, not {mode!r}")
         try:
             inspect.signature(function).bind_partial(**keywords)
         except TypeError as error:

@@ -46,7 +46,7 @@ def subject_names() -> list[str]:
 def load_subject(spec: str) -> Subject:
     found = _find(spec)
     if not isinstance(found, Subject):
-        raise InputError(f"{spec} is a {type(found).__name__}; make it with silva_bench.subject(...)")
+        raise InputError(f"{spec} is of type {type(found).__name__}; make it with silva_bench.subject(...)")
     _require_installed(found.backend)
     return found
 

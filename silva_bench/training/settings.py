@@ -47,10 +47,14 @@ class Settings:
         width = self.width or max(5, outputs)
         weights = width * (width + 3 + outputs) + outputs
         entries = weights * (self.points + 1) * outputs if optimiser == "least-squares" else 0
-        if optimiser != "adam" and (weights > MAX_DENSE_WEIGHTS or entries > MAX_JACOBIAN_ENTRIES):
+        if optimiser != "adam" and weights > MAX_DENSE_WEIGHTS:
             raise InputError(
-                f"{optimiser} takes at most {MAX_DENSE_WEIGHTS:,} weights and {MAX_JACOBIAN_ENTRIES:,} "
-                f"Jacobian entries, not {weights:,} and {entries:,}; "
+                f"{optimiser} takes at most {MAX_DENSE_WEIGHTS:,} weights, not {weights:,}; "
+                "use --optimiser adam or a smaller --width"
+            )
+        if entries > MAX_JACOBIAN_ENTRIES:
+            raise InputError(
+                f"{optimiser} takes at most {MAX_JACOBIAN_ENTRIES:,} Jacobian entries, not {entries:,}; "
                 "use --optimiser adam or a smaller --width or --points"
             )
         return replace(self, optimiser=optimiser, width=width, steps=self.steps or DEFAULT_STEPS[optimiser])

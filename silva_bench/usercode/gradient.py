@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from silva_bench.constructions.validation import require_count
 from silva_bench.errors import InputError
-from silva_bench.records import Verdict
+from silva_bench.records import MAX_SEED, Verdict
 from silva_bench.usercode.differences import Ladder, hidden_bias, noise_level
 from silva_bench.usercode.landscape import Landscape
 from silva_bench.usercode.losses import Blocks, bind_loss
@@ -76,8 +78,9 @@ def check_gradient(
     """
     if not callable(loss):
         raise InputError(f"loss must be a function of the parameters, not {type(loss).__name__}")
-    if rtol is not None and not 0 < rtol < 1:
-        raise InputError(f"rtol must lie between 0 and 1, not {rtol}")
+    if rtol is not None and not (isinstance(rtol, Real) and 0 < float(rtol) < 1):
+        raise InputError(f"rtol must lie between 0 and 1, not {rtol!r}")
+    require_count("seed", seed, least=0, most=MAX_SEED)
     with bind_loss(loss, params) as bound, np.errstate(all="ignore"):
         judge = _Judge(Landscape(bound, seed), rtol)
         names = list(bound.blocks)

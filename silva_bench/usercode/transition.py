@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks import bounds
+from silva_bench.constructions.validation import require_count
 from silva_bench.errors import InputError
-from silva_bench.records import Verdict
+from silva_bench.records import MAX_SEED, Verdict
 from silva_bench.usercode.losses import bind_loss, framework_of, require_checkable
 from silva_bench.usercode.result import CheckResult
 from silva_bench.usercode.specimen import Array, Specimen, to_numpy
@@ -57,8 +58,10 @@ def check_transition(
     the equation's residual is reported too. `tol` is 1e-11 in float64 and 1e-5 in float32 unless given.
     Parameters, their `.grad`, buffers and random generators are left as they were.
     """
-    if not callable(transition):
-        raise InputError(f"transition must be a function or module, not {type(transition).__name__}")
+    for name, function in (("transition", transition), ("readout", readout), ("dynamics", dynamics)):
+        if not callable(function) and (name == "transition" or function is not None):
+            raise InputError(f"{name} must be a function or module, not {type(function).__name__}")
+    require_count("seed", seed, least=0, most=MAX_SEED)
     for name, array in (("state", state), ("inputs", inputs)):
         if not hasattr(array, "dtype") or framework_of(array) != framework_of(state):
             raise InputError(f"{name} must be one array, of the transition's framework")

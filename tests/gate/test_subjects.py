@@ -28,12 +28,24 @@ def solve(f, params, z0, *, tol, max_iter, solver="picard"):
         ({"modes": {"physics_loss": {}}}, "function in modes"),
         ({"modes": {"fixed_point": ["anderson"]}}, "dict of keywords"),
         ({"modes": {"fixed_point": {"fast": {"method": "anderson"}}}}, "does not fit fixed_point"),
+        ({"modes": ["anderson"]}, "modes must be a dict"),
+        ({"modes": {"fixed_point": {1: {}}}}, "name must be a string"),
         ({"lacks": ["wings"]}, "unknown feature"),
+        ({"lacks": "dae-gradient-in-time"}, "must be a list"),
+        ({"lacks": None}, "must be a list"),
+        ({"backend": "JAX"}, "did you mean 'jax'"),
     ],
 )
 def test_bad_definitions_name_their_cause(definition, message):
     with pytest.raises(InputError, match=message):
         subject(**{"name": "mine", "backend": "torch", "fixed_point": solve} | definition)
+
+
+def test_lacks_may_be_a_generator():
+    lacks = (feature for feature in ["dae-gradient-in-time"])
+    assert subject(name="mine", backend="torch", fixed_point=solve, lacks=lacks).lacks == {
+        "dae-gradient-in-time"
+    }
 
 
 @pytest.mark.parametrize(

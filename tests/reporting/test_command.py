@@ -136,3 +136,9 @@ def test_the_frame_and_the_csv_hold_every_record(store, report, record, timing):
 def test_load_results_needs_a_run():
     with pytest.raises(InputError, match="between 1 and"):
         load_results()
+
+
+@pytest.mark.parametrize("run", [None, 3, [None]])
+def test_load_results_refuses_what_is_not_a_path(run):
+    with pytest.raises(InputError, match="path of its folder"):
+        load_results(run)

@@ -73,6 +73,7 @@ def test_every_export_is_there():
         ("verify --subject absent.py:S", "absent.py"),
         ("verify --problem linear-ipv", "did you mean 'linear-ivp'"),
         ("verify --dtype float46", "did you mean 'float64'"),
+        ("verify --device cuda:N", "did you mean 'cuda:0'"),
         ("verify --device cdua", "did you mean 'cuda'"),
         ("verify --subject torch --device cuda:99", "cannot use the device cuda:99"),
         ("verify --construction adversarial --problem linear-ivp", "no check matches"),
@@ -104,7 +105,7 @@ def test_bad_input_is_one_line_and_exit_2(refusal, arguments, cause):
         ("raise SystemExit(0)", "SystemExit"),
         ("import os; os.abort()", "the worker died"),
         ("import time; time.sleep(600)", "timed out"),
-        ("S = 3", "is a int"),
+        ("S = 3", "is of type int"),
     ],
 )
 def test_a_subject_that_cannot_be_imported_is_refused(refusal, monkeypatch, source, cause):

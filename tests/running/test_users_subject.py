@@ -94,3 +94,8 @@ def test_a_misspelt_name_stops_collection_without_a_traceback():
     )
     assert "did you mean 'gradient'" in output
     assert "planning.py" not in output
+
+
+def test_a_bad_seed_stops_collection():
+    output = run_pytest("import silva_bench\ntest_ours = silva_bench.verify_tests('torch', seed=-1)")
+    assert "verify_tests: seed must be an integer" in output

@@ -190,6 +190,12 @@ def test_bad_input_is_named(loss, params, message):
         check_gradient(loss, params)
 
 
+@pytest.mark.parametrize("name, value", [("seed", -1), ("seed", 1.5), ("rtol", 0), ("rtol", "1e-5")])
+def test_a_bad_option_is_named(name, value):
+    with pytest.raises(InputError, match=f"{name} must"):
+        check_gradient(lambda x: x.sum(), drawn(3), **{name: value})
+
+
 def physics_terms(data):
     def loss(model):
         terms = model.physics_loss(

@@ -147,6 +147,9 @@ def test_buffers_and_the_generator_are_restored():
         ({"inputs": 1.0}, "must be one array"),
         ({"inputs": torch.full((2, 3), torch.nan)}, "NaN"),
         ({"max_iter": 0}, "max_iter"),
+        ({"seed": -1}, "seed must be an integer"),
+        ({"readout": 3}, "readout must be a function"),
+        ({"dynamics": 3}, "dynamics must be a function"),
         ({"dynamics": lambda t, y: y}, "inputs are the times"),
     ],
 )

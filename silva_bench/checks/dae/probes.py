@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from silva_bench.checks.catalogue import BOTH_DTYPES, check
+from silva_bench.checks.catalogue import check
 from silva_bench.checks.dae.posed import Posed, Y, consistent, one_step
 from silva_bench.checks.trial import Trial, worst
-from silva_bench.records import Record, Verdict
+from silva_bench.records import DTYPES, Record, Verdict
 from silva_problems.daes import scalar_dae
 
 EVERY_MODE: dict[str, Any] = {"cross": "modes", "slow": True}
@@ -23,7 +23,7 @@ FORCED = scalar_dae(
 SETTLING = scalar_dae("y' = 1 - z, z = y^2", {"1": 1, "z": -1}, {"z": 1, "y^2": -1}, 1.0, 1.0)
 
 
-@check("step", "dae_step", dtypes=BOTH_DTYPES, **EVERY_MODE)
+@check("step", "dae_step", dtypes=DTYPES, **EVERY_MODE)
 def step(trial: Trial) -> Iterator[Record]:
     """One step of linear and nonlinear scalar DAEs, and its gradient in start, step size and coefficients."""
     for problem, step_size in ((PROPORTIONAL, 0.1), (DECAY, 1.0), (PARABOLA, 0.5), (GROWTH, 0.1)):

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from silva_bench.checks.catalogue import BOTH_DTYPES, check
+from silva_bench.checks.catalogue import check
 from silva_bench.checks.dae.posed import TIMES, Posed, Y, consistent, not_offered
 from silva_bench.checks.dae.probes import PARABOLA
 from silva_bench.checks.trial import Trial
-from silva_bench.records import Record
+from silva_bench.records import DTYPES, Record
 from silva_problems import OdeProblem
 from silva_problems.daes import DaeProblem, as_dae
 
@@ -23,7 +23,7 @@ def _pose(trial: Trial, problem: DaeProblem) -> Posed:
     return Posed(trial, problem, *consistent(problem, starts), problem.end * ticks / ticks[-1])
 
 
-@check("rollout", "dae_rollout", form=DaeProblem, dtypes=BOTH_DTYPES, cross="cover", slow=True)
+@check("rollout", "dae_rollout", form=DaeProblem, dtypes=DTYPES, cross="cover", slow=True)
 def rollout(trial: Trial) -> Iterator[Record]:
     """States on an uneven grid, and their gradient in the start, the times and each parameter."""
     problem = trial.problem

@@ -7,19 +7,17 @@ import numpy as np
 
 from silva_bench.checks import modes
 from silva_bench.checks.answers import Solve, backward, claimed, forward, unpack
-from silva_bench.checks.catalogue import BOTH_DTYPES, check
+from silva_bench.checks.catalogue import check
 from silva_bench.checks.equilibrium.posed import Posed
 from silva_bench.checks.trial import Trial, describe, worst
-from silva_bench.records import Record, Verdict
+from silva_bench.records import DTYPES, Record, Verdict
 from silva_bench.subjects.arrays import Array, Arrays
 from silva_problems import FixedPointProblem
 from silva_problems.fixed_points import affine, mixed_params, quadratic, saturating
 from silva_reference.fixed_points import quadratic_hessian_product
 
 
-@check(
-    "gradient", "fixed_point", form=FixedPointProblem, dtypes=BOTH_DTYPES, modes=modes.exact, cross="modes"
-)
+@check("gradient", "fixed_point", form=FixedPointProblem, dtypes=DTYPES, modes=modes.exact, cross="modes")
 def gradient(trial: Trial) -> Iterator[Record]:
     """The gradient in each parameter block, and none in the start."""
     posed = Posed.from_problem(trial)

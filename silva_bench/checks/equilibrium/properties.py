@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks import modes
-from silva_bench.checks.catalogue import BOTH_DTYPES, check
+from silva_bench.checks.catalogue import check
 from silva_bench.checks.equilibrium.posed import Posed
 from silva_bench.checks.search import search
 from silva_bench.checks.trial import Trial, has_twin, worst
-from silva_bench.records import Record
+from silva_bench.records import DTYPES, Record
 from silva_problems.fixed_points import BATCH, WIDTH, manufacture, saturating
 
 SHAPES = [(1, 1), (1, 2), (2, 2), (4, 1), (BATCH, WIDTH), (5, 9)]
 
 
-@check("property", "fixed_point", dtypes=BOTH_DTYPES, modes=modes.exact, slow=True, thorough="longer")
+@check("property", "fixed_point", dtypes=DTYPES, modes=modes.exact, slow=True, thorough="longer")
 def implicit_is_reference(trial: Trial) -> Iterator[Record]:
     """Root and gradient over searched shapes, contractions to 0.99, non-normal maps, scales and starts."""
     double = trial.case.dtype == "float64"
@@ -58,7 +58,7 @@ def implicit_is_reference(trial: Trial) -> Iterator[Record]:
     "backends-agree",
     "fixed_point",
     problems=("manufactured-tanh",),
-    dtypes=BOTH_DTYPES,
+    dtypes=DTYPES,
     modes=modes.policy_is("implicit", "jfb"),
     subjects=has_twin,
     cross="modes",

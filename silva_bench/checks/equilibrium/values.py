@@ -7,10 +7,10 @@ import numpy as np
 
 from silva_bench.checks import modes
 from silva_bench.checks.answers import Solve, claimed, forward
-from silva_bench.checks.catalogue import BOTH_DTYPES, check
+from silva_bench.checks.catalogue import check
 from silva_bench.checks.equilibrium.posed import Posed
 from silva_bench.checks.trial import Trial, describe, worst
-from silva_bench.records import Record, Verdict
+from silva_bench.records import DTYPES, Record, Verdict
 from silva_bench.subjects.arrays import Array, Arrays
 from silva_problems import FixedPointProblem
 from silva_problems.fixed_points import BATCH, WIDTH, mixed_params, ring, ring_map, saturating
@@ -18,7 +18,7 @@ from silva_problems.fixed_points import BATCH, WIDTH, mixed_params, ring, ring_m
 WIDEST = 300
 
 
-@check("value", "fixed_point", form=FixedPointProblem, dtypes=BOTH_DTYPES, modes=modes.solves, cross="modes")
+@check("value", "fixed_point", form=FixedPointProblem, dtypes=DTYPES, modes=modes.solves, cross="modes")
 def value(trial: Trial) -> Iterator[Record]:
     """The root, its recomputed residual and its dtype."""
     posed = Posed.from_problem(trial)

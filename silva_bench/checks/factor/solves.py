@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from silva_bench.checks.catalogue import BOTH_DTYPES, check
+from silva_bench.checks.catalogue import check
 from silva_bench.checks.modelled import Blocks, Modelled, Result, converged
 from silva_bench.checks.search import search
 from silva_bench.checks.trial import Trial
-from silva_bench.records import Record, Verdict
+from silva_bench.records import DTYPES, Record, Verdict
 from silva_problems.layers import FACTOR_PARAMETERS, FactorProblem, factor_cell, random_factor
 from silva_reference.factor import Factor
 from silva_reference.implicit import Solve
@@ -52,7 +52,7 @@ def _solve(posed: Modelled) -> Result:
     return posed.differentiate(np.ones_like(posed.fixed[0]))[0]
 
 
-@check("solve", "factor_solve", form=FactorProblem, dtypes=BOTH_DTYPES)
+@check("solve", "factor_solve", form=FactorProblem, dtypes=DTYPES)
 def solve(trial: Trial) -> Iterator[Record]:
     """The state given the input, the input given the state, and the gradients of both."""
     drawn = trial.problem.draw(trial.rng)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks import modes
-from silva_bench.checks.catalogue import BOTH_DTYPES, check
+from silva_bench.checks.catalogue import check
 from silva_bench.checks.physics import calling
 from silva_bench.checks.physics.calling import Outputs
 from silva_bench.checks.search import search
 from silva_bench.checks.trial import Trial, has_twin, worst
-from silva_bench.records import Record
+from silva_bench.records import DTYPES, Record
 from silva_problems import OdeProblem
 from silva_problems.fixed_points import Params
 from silva_problems.trajectories import network_params, network_readout, network_transition
@@ -132,7 +132,7 @@ class Network:
             )
 
 
-@check("terms", "physics_loss", form=OdeProblem, dtypes=BOTH_DTYPES, cross="cover")
+@check("terms", "physics_loss", form=OdeProblem, dtypes=DTYPES, cross="cover")
 def terms(trial: Trial) -> Iterator[Record]:
     """The prediction, its time derivative and each loss term, which no backward policy may change."""
     network = Network(trial)
@@ -140,7 +140,7 @@ def terms(trial: Trial) -> Iterator[Record]:
     yield from network.judge_values(network.differentiate() if shared else network.run(calling.evaluate))
 
 
-@check("gradient", "physics_loss", form=OdeProblem, dtypes=BOTH_DTYPES, modes=modes.exact, cross="cover")
+@check("gradient", "physics_loss", form=OdeProblem, dtypes=DTYPES, modes=modes.exact, cross="cover")
 def gradient(trial: Trial) -> Iterator[Record]:
     """The gradient of each loss term in each parameter block, the path through z* included."""
     network = Network(trial)
@@ -209,7 +209,7 @@ def derivative_is_reference(trial: Trial) -> Iterator[Record]:
     yield search(trial, choices, judge)
 
 
-@check("backends-agree", "physics_loss", dtypes=BOTH_DTYPES, modes=modes.exact, subjects=has_twin, **ON_DECAY)
+@check("backends-agree", "physics_loss", dtypes=DTYPES, modes=modes.exact, subjects=has_twin, **ON_DECAY)
 def backends_agree(trial: Trial) -> Iterator[Record]:
     """JAX against our torch backend on identical weights: time derivative, loss and gradient."""
     with trial.twin() as twin:
