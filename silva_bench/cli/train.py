@@ -10,6 +10,7 @@ from typer import Argument, Option
 from silva_bench.cli.driver import drive
 from silva_bench.cli.options import RunOptions, run_command
 from silva_bench.errors import InputError
+from silva_bench.grouping import grouped
 from silva_bench.records import MAX_SEED, Record
 from silva_bench.training.settings import MAX_POINTS, MAX_STEPS, MAX_WIDTH, POLICIES, Settings
 
@@ -71,9 +72,7 @@ def command(
 
 
 def _summary(records: list[Record]) -> Table:
-    groups: dict[tuple[str, str], list[Record]] = {}
-    for record in records:
-        groups.setdefault((record.problem, f"{record.subject} {record.dtype}"), []).append(record)
+    groups = grouped(records, lambda record: (record.problem, f"{record.subject} {record.dtype}"))
     table = Table(
         "problem", "backend", "seeds", "IAE", "worst IAE", "relative L2", "seconds", title="Medians"
     )

@@ -2,12 +2,12 @@
 
 import math
 import statistics
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from silva_bench.errors import InputError
+from silva_bench.grouping import grouped
 from silva_bench.records import Record, Verdict
 from silva_bench.running.store import Run
 
@@ -62,11 +62,12 @@ def compare_runs(old: Run, new: Run) -> Comparison:
 
 def _by_case(records: Sequence[Record]) -> dict[tuple[Any, ...], list[Record]]:
     """Not by the case's id, which holds the path of a subject's file and is empty for a conclusion."""
-    cases = defaultdict(list)
-    for r in records:
+
+    def case(r: Record) -> tuple[Any, ...]:
         settings = repr(sorted(r.settings.items()))
-        cases[r.subject, r.construction, r.problem, r.check, r.mode, r.dtype, r.seed, settings].append(r)
-    return cases
+        return r.subject, r.construction, r.problem, r.check, r.mode, r.dtype, r.seed, settings
+
+    return grouped(records, case)
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:

@@ -2,11 +2,11 @@
 
 import math
 import statistics
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from silva_bench.checks.modes import matrix_free
+from silva_bench.grouping import grouped
 from silva_bench.measuring.studies import AXES
 from silva_bench.records import BACKENDS, Record, Verdict
 
@@ -22,11 +22,13 @@ LINEAR_COST = ("ring", "reaction-diffusion")
 
 def series_of(records: Sequence[Record], study: str) -> list[list[Record]]:
     """The measured points of one study, grouped by all but the setting that it varies, and in its order."""
-    axis, groups = AXES[study], defaultdict(list)
-    for r in records:
-        if r.check == study and r.seconds is not None:
-            fixed = repr([item for item in sorted(r.settings.items()) if item[0] != axis])
-            groups[r.subject, r.construction, r.problem, r.mode, r.dtype, r.seed, fixed].append(r)
+    axis = AXES[study]
+
+    def series(r: Record) -> tuple[object, ...]:
+        fixed = repr([item for item in sorted(r.settings.items()) if item[0] != axis])
+        return r.subject, r.construction, r.problem, r.mode, r.dtype, r.seed, fixed
+
+    groups = grouped((r for r in records if r.check == study and r.seconds is not None), series)
     return [sorted(group, key=lambda record: record.settings[axis]) for group in groups.values()]
 
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from silva_bench.reporting.results import Entry, grouped
+from silva_bench.grouping import grouped
+from silva_bench.reporting.results import Entry
 
 Point = tuple[float, float]
 Reading = Callable[[Entry], float | None]

@@ -30,7 +30,7 @@ def load_results(*runs: str | Path | Iterable[str | Path]) -> "DataFrame":
     """
     from pandas import DataFrame
 
-    paths = [path for run in runs for path in (run if _is_collection(run) else [run])]
+    paths: list[Any] = [path for run in runs for path in (run if _is_collection(run) else [run])]
     for path in paths:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"a run is named by the path of its folder, not by {type(path).__name__}")

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from silva_bench.grouping import grouped
 from silva_bench.measuring.tables import Table, markdown_text
 from silva_bench.reporting.content import MAX_CELL, OPEN_ROWS, Problem, Report, trimmed_table
 from silva_bench.reporting.overview import matrix_row, tally
-from silva_bench.reporting.results import Results, grouped
+from silva_bench.reporting.results import Results
 from silva_bench.reporting.words import clip, counted, left_out
 
 # GitHub drops a job summary that is over 1 MiB.

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import chain, zip_longest
 
+from silva_bench.grouping import grouped
 from silva_bench.measuring.tables import Table
 from silva_bench.records import Verdict
 from silva_bench.reporting.content import MAX_CELL, Overview, Problem, trimmed_table
-from silva_bench.reporting.results import Entry, Results, grouped
+from silva_bench.reporting.results import Entry, Results
 from silva_bench.reporting.sections.ranking import fastest, footnotes
 from silva_bench.reporting.words import clip, counted, left_out, listing
 from silva_bench.running.explain import report

@@ -2,11 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from silva_bench.errors import InputError
 from silva_bench.records import BACKENDS, Record, Verdict
@@ -14,9 +14,6 @@ from silva_bench.running import Run, read_run
 
 MAX_RUNS = 1000
 MAX_RECORDS = 1_000_000
-
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,13 +110,6 @@ def read_runs(paths: Iterable[str | Path]) -> list[Run]:
         if sum(len(each.records) for each in runs.values()) > MAX_RECORDS:
             raise InputError(f"these runs hold more than {MAX_RECORDS:,} records, the limit; give fewer")
     return list(runs.values())
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
 
 
 def _rank(subject: str) -> int:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from silva_bench.grouping import grouped
 from silva_bench.records import Case, Record
 from silva_bench.running.explain import heading, report
 from silva_bench.running.provenance import versions
@@ -32,10 +33,7 @@ if __name__ == "__main__":
 
 def write_reproducers(folder: Path, cases: Sequence[Case], records: Sequence[Record]) -> int:
     """Write a script for each case with a failure, and return how many."""
-    failures: dict[str, list[Record]] = {}
-    for record in records:
-        if record.failed:
-            failures.setdefault(record.case, []).append(record)
+    failures = grouped((record for record in records if record.failed), lambda record: record.case)
     failed = [case for case in cases if case.id in failures]
     stamp = "\n".join(f"    {name!r}: {version!r}," for name, version in versions().items())
     for case in failed:

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from silva_bench.grouping import grouped
 from silva_bench.measuring.studies import AXES
 from silva_bench.measuring.tables import MISSING, Table, figure, milliseconds
 from silva_bench.records import BACKENDS
 from silva_bench.reporting.charts import Chart, Curve, Reading
 from silva_bench.reporting.content import Section
 from silva_bench.reporting.measurements import sized, timed, typical
-from silva_bench.reporting.results import Entry, Results, grouped
+from silva_bench.reporting.results import Entry, Results
 
 READINGS: dict[str, Reading] = {
     "Steady time": lambda entry: entry.seconds,

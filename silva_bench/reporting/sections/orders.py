@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from silva_bench.grouping import grouped
 from silva_bench.measuring.tables import MISSING, Table
 from silva_bench.reporting.charts import Chart, Curve, Guide, Point
 from silva_bench.reporting.content import Section
-from silva_bench.reporting.results import Entry, Results, grouped
+from silva_bench.reporting.results import Entry, Results
 
 # A guide runs this factor below its curve, so that neither hides the other.
 GUIDE_OFFSET = 2.5

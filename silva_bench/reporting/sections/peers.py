@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+from silva_bench.grouping import grouped
 from silva_bench.measuring.figures import peers_table
 from silva_bench.reporting.charts import Chart, Curve
 from silva_bench.reporting.content import Section
 from silva_bench.reporting.measurements import timed
-from silva_bench.reporting.results import Entry, Results, grouped
+from silva_bench.reporting.results import Entry, Results
 from silva_bench.reporting.words import counted
 
 MAX_CELLS = 40

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from silva_bench.grouping import grouped
 from silva_bench.measuring.tables import Table, figure, scientific
 from silva_bench.reporting.charts import Chart, Curve, Reading, curves
 from silva_bench.reporting.content import Section
@@ -17,7 +18,7 @@ from silva_bench.reporting.measurements import (
     timed,
     typical,
 )
-from silva_bench.reporting.results import Entry, Results, grouped
+from silva_bench.reporting.results import Entry, Results
 from silva_bench.reporting.words import counted
 
 

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 
+from silva_bench.grouping import grouped
 from silva_bench.reporting.charts import Chart, Curve, Point
 from silva_bench.reporting.content import Section
 from silva_bench.reporting.measurements import GRADIENT_ERROR, TIME, sized, time_ms, timed, typical
-from silva_bench.reporting.results import Entry, Results, grouped
+from silva_bench.reporting.results import Entry, Results
 from silva_bench.reporting.sections.orders import one_per_tableau, step_size_studies
 from silva_reference.tableaux import family_and_stages
 

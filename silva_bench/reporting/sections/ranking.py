@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from itertools import groupby
 from statistics import median
 
+from silva_bench.grouping import grouped
 from silva_bench.measuring.tables import Table, figure, milliseconds
 from silva_bench.reporting.content import Section
 from silva_bench.reporting.measurements import WIDTH_STUDIES, is_exact, is_timed, sized
-from silva_bench.reporting.results import Entry, Results, grouped
+from silva_bench.reporting.results import Entry, Results
 from silva_bench.reporting.words import counted, listing
 
 UNOPPOSED = "†"

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from silva_bench.grouping import grouped
 from silva_bench.measuring.figures import laws_table
 from silva_bench.measuring.scaling import MIN_WIDTH, exponent
 from silva_bench.measuring.studies import AXES
@@ -13,7 +14,7 @@ from silva_bench.reporting import measurements
 from silva_bench.reporting.charts import Chart, Curve, Point, Reading, curves
 from silva_bench.reporting.content import Section
 from silva_bench.reporting.measurements import WIDTH_STUDIES, is_exact, memory_mb, sized, time_ms, timed
-from silva_bench.reporting.results import Entry, Results, grouped
+from silva_bench.reporting.results import Entry, Results
 
 MATRIX_FREE = ("matrix-free", "gmres")
 Meter = tuple[str, str, Reading]

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from silva_bench.grouping import grouped
 from silva_bench.measuring.tables import MISSING, Table, figure
 from silva_bench.reporting.charts import Chart, Curve, Guide, HeatMap, Point
 from silva_bench.reporting.content import Section
-from silva_bench.reporting.results import Entry, Results, grouped
+from silva_bench.reporting.results import Entry, Results
 
 # A state with more components than this is a field on a grid, so its error is drawn over space and time.
 MAX_COMPONENTS = 4
