@@ -1,6 +1,6 @@
 """Routes that must agree: dense and matrix-free over a searched space of DAEs, and the two backends."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,13 @@ from silva_problems.daes import matrix_dae
 
 # (batch, n, m)
 SHAPES = [(2, 3, 2), (1, 1, 1), (1, 2, 3), (4, 5, 1)]
+
+
+def _longest_step(matrices: Mapping[str, Any]) -> float:
+    """Beyond this, the stage equations of a growing system may have no root near the start."""
+    a, b, c, d = (matrices[name] for name in "ABCD")
+    growth = np.linalg.eigvals(a - b @ np.linalg.solve(d, c)).real.max()
+    return 0.1 / growth if growth > 0 else np.inf
 
 
 @check("dense-equals-matrix-free", "dae_step", options=("linear_solver",), slow=True, thorough="longer")
@@ -38,6 +45,7 @@ def dense_equals_matrix_free(trial: Trial) -> Iterator[Record]:
         problem = replace(problem, parameters={**problem.parameters, "B": coupled * problem.parameters["B"]})
         y, z = consistent(problem, size * trial.rng.uniform(-1, 1, shape[:2]))
         starts = y, z * bool(size)
+        step_size = min(step_size, _longest_step(problem.parameters))
         dense, free = (
             Posed(trial, problem, *starts, (0.0, step_size), linear_solver=solver)
             for solver in ("dense", "gmres")
