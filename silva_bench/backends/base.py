@@ -34,6 +34,9 @@ class Backend(Protocol):
 
     def is_array(self, value: object) -> bool: ...
 
+    def writes(self, array: Array) -> int:
+        """How often the array has been changed in place."""
+
     def constant(self, values: Any, like: Array) -> Array:
         """`values` with the dtype and device of `like`; an array keeps its derivatives."""
 
@@ -100,6 +103,9 @@ class Backend(Protocol):
 
     def specialize(self, function: Map, example: Array, narrow: bool) -> Specialized:
         """Prepare `function` for many calls. Not differentiable."""
+
+    def replay(self, function: Callable[..., Array], *examples: Array) -> Callable[..., Array]:
+        """`function` without its Python overhead, for arguments like `examples`. Not differentiable."""
 
     def detached(self, compute: Callable[[], T]) -> T:
         """Run `compute` out of sight of differentiation."""

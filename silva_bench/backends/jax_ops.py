@@ -34,6 +34,10 @@ def is_array(value: object) -> bool:
     return isinstance(value, jax.Array)
 
 
+def writes(array: Array) -> int:
+    return 0
+
+
 def constant(values: Any, like: Array) -> Array:
     return jnp.asarray(values, dtype=like.dtype)
 
@@ -118,6 +122,10 @@ def linearize(function: Callable[..., Array], *primals: Array) -> tuple[Array, C
             for x, tangent in zip(primals, tangents, strict=True)
         )
     )
+
+
+def replay(function: Callable[..., Array], *examples: Array) -> Callable[..., Array]:
+    return function
 
 
 def vjp(function: Map, primal: Array) -> tuple[Array, Map]:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch.autograd import forward_ad
+from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
 from silva_bench.backends.base import AdjointSolve, Array, Map
@@ -45,8 +46,11 @@ class _Captures(TorchFunctionMode):
         return result
 
 
-def _escapes(value: Array, boundary: list[Array], inside: dict[int, Array]) -> bool:
-    """Whether the graph of `value` reaches an outside leaf other than through `boundary`."""
+def _escapes(value: Array, boundary: list[Array], inside: dict[int, Array], hidden: bool = False) -> bool:
+    """Whether the graph of `value` reaches an outside leaf other than through `boundary`.
+
+    With `hidden`, a custom function counts too: like a reentrant checkpoint, it may hold leaves of its own.
+    """
     seen = {None, *(tensor.grad_fn for tensor in boundary)}
     pending = [value.grad_fn]
     while pending:
@@ -54,6 +58,8 @@ def _escapes(value: Array, boundary: list[Array], inside: dict[int, Array]) -> b
         if node not in seen:
             seen.add(node)
             if hasattr(node, "variable") and id(node.variable) not in inside:
+                return True
+            if hidden and isinstance(node, BackwardCFunction):
                 return True
             pending.extend(parent for parent, _ in node.next_functions)
     return False
@@ -105,6 +111,6 @@ def implicit(function: Map, solution: Array, solve: AdjointSolve, *, fixed_point
     point = solution.detach().requires_grad_()
     with _Captures(point, {}) as mode:
         value = function(point)
-    if not _escapes(value, [], mode.inside):
+    if not _escapes(value, [], mode.inside, hidden=True):
         return solution
     return _Implicit.apply(function, solve, point, value, *mode.outside.values())

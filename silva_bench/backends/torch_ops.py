@@ -10,9 +10,9 @@ import torch
 from silva_bench.backends.base import Array
 from silva_bench.backends.torch_implicit import detached, implicit
 from silva_bench.backends.torch_products import linearize, vjp
-from silva_bench.backends.torch_specialize import specialize
+from silva_bench.backends.torch_specialize import replay, specialize
 
-__all__ = ["detached", "implicit", "linearize", "specialize", "vjp"]
+__all__ = ["detached", "implicit", "linearize", "replay", "specialize", "vjp"]
 
 T = TypeVar("T")
 
@@ -22,6 +22,10 @@ is_array = torch.is_tensor
 stop_gradient = torch.detach
 vmap = torch.vmap
 mix = torch.matmul
+
+
+def writes(array: Array) -> int:
+    return 0 if array.is_inference() else array._version
 
 
 def constant(values: Any, like: Array) -> Array:

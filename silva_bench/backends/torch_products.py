@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch.autograd.graph import _engine_run_backward
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from silva_bench.backends.base import Array, Map
 from silva_bench.errors import InputError
@@ -36,7 +37,8 @@ def _record(function: Callable[..., Array], primals: Sequence[Array]) -> tuple[A
             "this solve needs Jacobian products: use torch.no_grad(), not torch.inference_mode()"
         )
     connected = torch.is_grad_enabled()
-    with torch.enable_grad():
+    # The fused attention kernels have no second derivative.
+    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
         # A fresh node for each argument makes the derivative partial, even if `function` also captures it.
         inputs = [
             x.view_as(x) if connected and x.requires_grad else x.detach().requires_grad_() for x in primals

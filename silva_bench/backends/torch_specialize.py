@@ -1,5 +1,6 @@
-"""A float32 copy of a function that a loop calls many times, replayed from a record of its operations."""
+"""Cheaper copies of a function that a loop calls many times, replayed from a record of its operations."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from silva_bench.backends.base import Array, Map, Specialized
 
 
 class _Slot(int):
-    """The place of a value that depends on the argument."""
+    """The place of a value that depends on the arguments."""
 
 
 def _narrow(value: Any) -> Any:
@@ -25,12 +26,12 @@ def _tensors(result: Any) -> Any:
 
 
 class _Tape(TorchDispatchMode):
-    """Records what depends on the argument; all else is a constant, worked out once."""
+    """Records what depends on the arguments; all else is a constant, worked out once."""
 
-    def __init__(self, argument: Array) -> None:
+    def __init__(self, *arguments: Array) -> None:
         super().__init__()
-        self.values = [argument]
-        self.slots = {id(argument): _Slot(0)}
+        self.values = list(arguments)
+        self.slots = {id(argument): _Slot(index) for index, argument in enumerate(arguments)}
         self.steps: list[tuple[Any, list[Any], dict[str, Any]]] = []
         self.replayable = True
 
@@ -71,32 +72,52 @@ def _fill(operands: list[Any], values: list[Array]) -> list[Any]:
     return [values[v] if type(v) is _Slot else _fill(v, values) if type(v) is list else v for v in operands]
 
 
-def _replay(tape: _Tape, result: _Slot) -> Map:
+def _record(
+    function: Callable[..., Array], examples: tuple[Array, ...], convert: Callable[[Any], Any]
+) -> tuple[Array, Callable[..., Array] | None]:
+    """The function's value, and if possible its replay with `convert` applied to the constants."""
+    with _Tape(*examples) as tape:
+        value = function(*examples)
+    if not tape.replayable or id(value) not in tape.slots:
+        return value, None
+    result = tape.slots[id(value)]
     steps = [
-        (func._op, _narrow(operands), {name: _narrow(value) for name, value in options.items()})
+        (func._op, convert(operands), {name: convert(option) for name, option in options.items()})
         for func, operands, options in tape.steps
     ]
 
-    def rough(x: Array) -> Array:
-        values = [x]
+    def again(*arguments: Array) -> Array:
+        values = list(arguments)
         for operation, operands, options in steps:
             values.extend(_tensors(operation(*_fill(operands, values), **options)))
         return values[result]
 
-    return rough
+    return value, again
+
+
+def replay(function: Callable[..., Array], *examples: Array) -> Callable[..., Array]:
+    # The record fixes which reshapes are views, so every call must have the same strides.
+    def dense(arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+        return tuple(array.detach().contiguous() for array in arrays)
+
+    with torch.no_grad():
+        again = _record(function, dense(examples), lambda constant: constant)[1]
+    return function if again is None else lambda *arguments: again(*dense(arguments))
 
 
 def specialize(function: Map, example: Array, narrow: bool) -> Specialized:
     if not narrow:
         return Specialized(lambda: function(example), function, None)
-    with _Tape(example) as tape:
-        value = function(example)
-    if not tape.replayable or id(value) not in tape.slots:
-        return Specialized(lambda: value, function, None)
-    rough = _replay(tape, tape.slots[id(value)])
-    try:
-        faithful = rough(example.float()).dtype == torch.float32
-    except RuntimeError:
-        # Some operations, complex ones among them, cannot mix precisions.
-        faithful = False
-    return Specialized(lambda: value, function, rough if faithful else None)
+    value, again = _record(function, (example.contiguous(),), _narrow)
+
+    def rough(x: Array) -> Array:
+        nonlocal again
+        if again is not None:
+            try:
+                return again(x.contiguous()).float()
+            except RuntimeError:
+                # Some operations, complex ones among them, cannot mix precisions.
+                again = None
+        return function(x.to(example.dtype)).float()
+
+    return Specialized(lambda: value, function, None if again is None else rough)

@@ -7,6 +7,7 @@ from silva_bench.constructions.backward import adjoint_policy
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.layout import Layout
 from silva_bench.constructions.validation import require_like, require_real
+from silva_bench.errors import InputError
 from silva_bench.solvers.criteria import tolerance
 from silva_bench.solvers.fixed_point import judge_fixed_point, solve_fixed_point
 from silva_bench.solvers.options import Options
@@ -35,8 +36,16 @@ def solve_equilibrium(
     config = config or SolverConfig()
     require_real(be, "z0", z0)
     layout = Layout(z0.shape, config.anderson_batch_dims)
-    step = layout.on_rows(lambda z: require_like(be, "the transition's value", f(z), z))
-    start = layout.flatten(z0)
+
+    def checked(z: Array) -> Array:
+        before = be.writes(z)
+        image = f(z)
+        if be.writes(z) != before:
+            raise InputError("the transition changes its argument in place; use inplace=False or clone it")
+        return require_like(be, "the transition's value", image, z)
+
+    # A copy, so that such a transition cannot harm z0.
+    step, start = layout.on_rows(checked), layout.flatten(z0) * 1
     tol = tolerance(be, config.tol, z0)
     supervisor = config.supervisor("forward", REMEDY)
 

@@ -8,7 +8,7 @@ from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.equilibrium import EquilibriumResult, solve_equilibrium
 from silva_bench.constructions.validation import require_like, require_number, require_real, require_that
 from silva_bench.errors import InputError
-from silva_bench.solvers.criteria import tolerance
+from silva_bench.solvers.criteria import scatter, tolerance
 
 LEAST_DENOMINATOR = 0.25
 """Keeps a long step positive. The denominator is 1 at an equilibrium, which is therefore not moved."""
@@ -71,8 +71,21 @@ class Burg:
 
     def balance(self, x: Array, y: Array) -> Array:
         """1 where the gradient vanishes, and above 1 where the objective would fall if `x` grew."""
-        falling, rising = self._split_gradient(x, y)
-        return rising / falling
+        xp = self.be.xp
+        shift = self._stiffness(x) * x
+        falling, rising = (part + shift for part in self._split_gradient(x, y))
+        return xp.where(falling > 0, rising, 1) / xp.where(falling > 0, falling, 1)
+
+    def _stiffness(self, x: Array) -> Array:
+        """About the regulariser's curvature. Added to both parts, it shortens the step and moves no root."""
+        if self.regularizer_gradient is None:
+            return 0
+        be, xp, x = self.be, self.be.xp, self.be.stop_gradient(x)
+        axes = tuple(range(1, x.ndim))
+        change = 1e-3 * x * scatter(be, x.reshape(len(x), -1)).reshape(x.shape[1:])
+        response = abs(self.regularizer_gradient(x + change) - self.regularizer_gradient(x))
+        size = xp.max(abs(change), axis=axes, keepdims=True)
+        return be.stop_gradient(xp.max(response, axis=axes, keepdims=True) / xp.where(size > 0, size, 1))
 
     def start(self, y: Array) -> Array:
         xp = self.be.xp

@@ -9,7 +9,7 @@ from silva_bench.constructions.linear import transpose
 from silva_bench.constructions.stages import Stages
 from silva_bench.constructions.validation import require_count, require_number
 from silva_bench.errors import InputError, require_choice
-from silva_bench.solvers.chord import Chord, shared_chord, try_chord
+from silva_bench.solvers.chord import Chord, shared_inverse, try_chord
 from silva_bench.solvers.criteria import Linear, Root, tolerance
 from silva_bench.solvers.dense import jacobians, solve_dense
 from silva_bench.solvers.driver import State
@@ -22,7 +22,7 @@ DENSE_LINEAR_THRESHOLD = 128
 MAX_CHORD_WIDTH = 1024
 STAGE_REMEDY = "Check the inputs and that the system has index 1, take a smaller step, or raise max_iter."
 ADJOINT_REMEDY = (
-    "Raise linear_max_iter or linear_restart, give a preconditioner, or try linear_solver='dense'."
+    "Use float64; under GMRES, raise linear_max_iter or linear_restart, or give a preconditioner."
 )
 
 
@@ -61,13 +61,17 @@ class StageSolver:
             return unknowns <= self.dense_linear_threshold and self.preconditioner is None
         return self.linear_solver == "dense"
 
-    def first_chord(self, samples: Stages, solves: int) -> Chord | None:
+    def chord_inverse(self, samples: Stages, solves: int) -> Array | None:
         """A shared inverse from a few `samples`, if `solves` stage systems are enough to repay it."""
         be, guess = samples.be, samples.guess()
         plain = (self.linear_solver, self.damping, self.ridge, self.preconditioner) == ("auto", 1, 0, None)
-        if not plain or solves < 4 or guess.shape[1] > min(MAX_CHORD_WIDTH, 40 * solves):
+        if (
+            not plain
+            or min(solves, self.max_iter // 2) < 4
+            or guess.shape[1] > min(MAX_CHORD_WIDTH, 40 * solves)
+        ):
             return None
-        return be.detached(lambda: shared_chord(be, -jacobians(be, samples.residual, guess)))
+        return be.detached(lambda: shared_inverse(be, -jacobians(be, samples.residual, guess)))
 
     def _preconditioner(self, be: Backend) -> Map | None:
         return None if self.preconditioner is None else be.vmap(self.preconditioner)
@@ -88,7 +92,7 @@ class StageSolver:
 
         if chord is None:
             return *summary(find_root(newton, guess, self.max_iter)), None
-        state, steps = try_chord(root, *chord, guess, root.residual(guess), self.max_iter)
+        state, steps = try_chord(root, chord, guess, chord.residual(guess), self.max_iter)
         start = be.select(state.converged, state.x, guess)
         return *be.cond(
             steps > 0,
@@ -97,7 +101,7 @@ class StageSolver:
         ), steps
 
     def _adjoint(
-        self, be: Backend, operator: Map, rhs: Array, transposed: bool, chord: Chord | None
+        self, be: Backend, operator: Map, rhs: Array, transposed: bool, chord: Chord | None, steps: Array
     ) -> tuple[Array, Outcome]:
         tol = tolerance(be, self.tol, rhs)
 
@@ -110,17 +114,15 @@ class StageSolver:
 
         if chord is None:
             return thorough()
-        inverse, zero = chord.inverse.mT if transposed else chord.inverse, be.xp.zeros_like(rhs)
         system = Linear(be, operator, rhs, tol, measures_floor=False)
-        state, steps = try_chord(
-            system, inverse, chord.steps + (chord.steps > 0), zero, rhs, self.linear_max_iter
-        )
+        chord = Chord(chord.inverse.mT if transposed else chord.inverse, steps + (steps > 0), system.residual)
+        state, steps = try_chord(system, chord, be.xp.zeros_like(rhs), rhs, self.linear_max_iter)
         return be.cond(steps > 0, lambda: state.answer, thorough)
 
     def solve(
         self, stages: Stages, earlier_size: Array, chord: Chord | None
-    ) -> tuple[Array, Array, Outcome, Chord | None]:
-        """The differentiable root, its residual and outcome, and the chord for the next step."""
+    ) -> tuple[Array, Array, Outcome, Array]:
+        """The differentiable root, its residual and outcome, and the chord steps for the next solve."""
         be, guess = stages.be, stages.guess()
         root = Root(
             be,
@@ -132,10 +134,9 @@ class StageSolver:
         )
         u, residual, outcome, steps = be.detached(lambda: self._forward(root, be.stop_gradient(guess), chord))
         u = Supervisor("stage", STAGE_REMEDY, self.on_failure, self.monitor).review(be, u, outcome)
-        chord = None if chord is None else chord._replace(steps=steps)
 
         def adjoint(product: Map, rhs: Array, transposed: bool) -> Array:
-            solved = self._adjoint(be, lambda v: -product(v), rhs, transposed, chord)
+            solved = self._adjoint(be, lambda v: -product(v), rhs, transposed, chord, steps)
             return Supervisor("adjoint", ADJOINT_REMEDY, self.on_failure, self.monitor).review(be, *solved)
 
-        return be.implicit(stages.residual, u, adjoint, fixed_point=False), residual, outcome, chord
+        return be.implicit(stages.residual, u, adjoint, fixed_point=False), residual, outcome, steps

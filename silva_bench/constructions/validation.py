@@ -31,7 +31,7 @@ def require_number(name: str, value: Any, *, positive: bool = False, most: float
     if (
         not isinstance(value, Real)
         or not math.isfinite(value)
-        or not 0 <= value <= most
+        or not 0 <= float(value) <= most
         or (positive and not value)
     ):
         limit = f" and at most {most:g}" if math.isfinite(most) else ""

@@ -12,12 +12,13 @@ from silva_bench.solvers.anderson import Anderson
 from silva_bench.solvers.bursts import FIRST_BURST, Burst, Progress, plain_burst, run_bursts
 from silva_bench.solvers.chord import apply_inverse
 from silva_bench.solvers.criteria import FixedPoint, epsilon
-from silva_bench.solvers.driver import State, iterate
+from silva_bench.solvers.driver import State, column, iterate
 from silva_bench.solvers.options import Options
-from silva_bench.solvers.status import Outcome
+from silva_bench.solvers.status import MAX_ITER, Outcome
 
 PLAIN_STEPS = 45
 """Acceleration starts once more plain steps than this are expected."""
+ESCAPE_STEPS = 200
 ROUGH_REACH = 5e-7
 """The relative residual that float32 steps can reach."""
 
@@ -63,6 +64,19 @@ def _narrow_correction(be: Backend, rough: Map) -> Burst:
     return burst
 
 
+def _differences(system: FixedPoint, state: State) -> Map:
+    """Jacobian products that are good enough to propose points, and ask nothing of the function."""
+    image = state.x + state.residual
+    reach = system.eps**0.5 * (system.norm(state.x) + state.norm)
+
+    def product(vector: Array) -> Array:
+        length = reach / system.be.to_control(system.be.xp.max(abs(vector), axis=1))
+        step = column(system.be, system.be.control.where((length > 0) & (length < np.inf), length, 1), vector)
+        return (system.f(state.x + step * vector) - image) / step
+
+    return product
+
+
 def _shared_inverse(system: FixedPoint, state: State, product: Map) -> tuple[Array, Array]:
     """inv(I - J) with each column of J taken from another row, and whether it suits every row.
 
@@ -81,20 +95,19 @@ def _shared_inverse(system: FixedPoint, state: State, product: Map) -> tuple[Arr
 
 
 def _accelerate(
-    system: FixedPoint, state: State, expected: Array, options: Options, product: Map | None
+    system: FixedPoint, state: State, contracting: Array, options: Options, product: Map | None
 ) -> State:
-    """`expected` is how many plain steps are left: infinite if they do not contract."""
     be, control, (rows, width) = system.be, system.be.control, state.x.shape
     # The narrower the state, the less a step costs beside Anderson's own work.
     plain_stride = 2 if width > 256 else 6
     roomy = options.max_iter >= 50 * plain_stride
-    stride = control.where(control.isfinite(expected) & roomy, plain_stride, 1)
+    stride = control.where(contracting & roomy, plain_stride, 1)
     gain = None
     # The inverse must hold no more memory than a few states.
     if roomy and options.damping == 1 and 16 < width <= 16 * rows:
 
         def attempt() -> tuple[Array, Array]:
-            return _shared_inverse(system, state, product or be.linearize(system.f, state.x)[1])
+            return _shared_inverse(system, state, product or _differences(system, state))
 
         def skip() -> tuple[Array, Array]:
             return be.xp.astype(be.zeros((width, width), state.x), be.xp.float32), np.False_
@@ -124,14 +137,29 @@ def _solve(
     limit = PLAIN_STEPS + (0 if narrow is None else min(4 * x.shape[1] // len(x), 2 * PLAIN_STEPS))
     gauge = system.gauge(system.norm(residual), system.scale)
     budget = options.max_iter
+    escape = min(ESCAPE_STEPS, budget // 4) if product is None else 0
     state, needed = run_bursts(
-        system, burst, x, residual, gauge, FIRST_BURST, min(limit, budget // 2), budget
+        system, burst, x, residual, gauge, FIRST_BURST, min(limit, budget // 2), budget, escape
     )
-    return be.cond(
-        state.active.any() & (state.spent < budget),
-        lambda: _accelerate(system, state, needed, options, product).answer,
-        lambda: state.answer,
-    )
+    unsolved = ~state.converged & be.control.isfinite(gauge.norm)
+
+    def finish() -> tuple[Array, Outcome]:
+        # Rows that plain steps drove away start again.
+        lost = unsolved & ~(state.norm <= gauge.norm) & ~(be.control.isfinite(needed) & state.active)
+        norm = be.control.where(lost, gauge.norm, state.norm)
+        resumed = state._replace(
+            x=be.select(lost, x, state.x),
+            residual=be.select(lost, residual, state.residual),
+            norm=norm,
+            best_norm=norm,
+            peak=be.control.where(lost, be.control.maximum(gauge.norm, system.scale), state.peak),
+            status=be.control.where(lost, MAX_ITER, state.status),
+        )
+        return _accelerate(
+            system, resumed, be.control.isfinite(needed) & ~lost.any(), options, product
+        ).answer
+
+    return be.cond(unsolved.any() & (state.spent < budget), finish, lambda: state.answer)
 
 
 def solve_nonlinear(be: Backend, f: Map, start: Array, options: Options) -> tuple[Array, Outcome]:

@@ -10,6 +10,7 @@ from silva_bench.backends import Array, Backend, Map
 from silva_bench.solvers.driver import Gauge, State, System, begin
 
 FIRST_BURST = 3
+ABOVE_NOISE = 100
 
 
 class Progress(NamedTuple):
@@ -20,6 +21,8 @@ class Progress(NamedTuple):
     rounding: Array
     needed: Array
     """Steps that the slowest row still needs: infinite if it does not contract, negative if all overshot."""
+    allowance: Array
+    """Steps that may be spent however slow they are."""
     spent: Array
 
     def worst(self, be: Backend, values: Array) -> Array:
@@ -44,31 +47,40 @@ def run_bursts(
     first: Array,
     limit: int,
     max_iter: int,
+    escape: int = 0,
 ) -> tuple[State, Array]:
-    """Take `first` steps, and go on until none or over `limit` are needed. Also returns that need."""
+    """Take `first` steps, and go on until none or over `limit` are needed. Also returns that need.
+
+    A residual that grows may be leaving a repelling root for a stable one, and gets `escape` steps to do so.
+    """
     be, control = system.be, system.be.control
 
     def unfinished(at: Progress) -> Array:
-        return (at.needed > 0) & ((at.needed <= limit) | (at.spent == 0)) & (at.spent < max_iter)
+        return (at.needed > 0) & ((at.needed <= limit) | (at.spent < at.allowance)) & (at.spent < max_iter)
 
     def step(at: Progress) -> Progress:
         # Early steps contract faster than late ones: so allow for more, and look again before going far.
+        longest = control.where(at.needed > limit, at.allowance, max_iter) - at.spent
         later = control.clip(control.ceil(1.1 * at.needed - 0.3), 1, FIRST_BURST + 4 * at.spent)
-        count = control.minimum(control.where(at.spent == 0, at.needed, later), max_iter - at.spent)
+        count = control.minimum(control.where(at.spent == 0, at.needed, later), longest)
         x, count = burst(at, count.astype("int32"))
         residual, (norm, excess, rounding, _) = system.evaluate(x)
         fall = control.log(at.norm / norm)
         needed = count * control.log(excess) / fall
-        needed = control.where(
-            excess > 1, control.where(fall > 0, needed, control.inf), control.fmin(needed, 0)
-        )
+        # One step says too little to give up on.
+        stuck = control.where(count == 1, 2, control.inf)
+        needed = control.where(excess > 1, control.where(fall > 0, needed, stuck), control.fmin(needed, 0))
+        allowance = at.allowance
+        if escape:
+            allowance = control.where(((fall < 0) & (excess > ABOVE_NOISE)).any(), escape, allowance)
         return Progress(
-            x, residual, norm, excess, rounding, needed.max().astype(norm.dtype), at.spent + count
+            x, residual, norm, excess, rounding, needed.max().astype(norm.dtype), allowance, at.spent + count
         )
 
     running = gauge.excess > 1
     needed = (first * running.any()).astype(gauge.norm.dtype)
-    start = Progress(x, residual, *gauge[:3], needed, control.asarray(0, dtype="int32"))
+    zero = control.asarray(0, dtype="int32")
+    start = Progress(x, residual, *gauge[:3], needed, control.minimum(zero + first, max_iter), zero)
     end = be.while_loop(unfinished, step, start)
     scale = control.maximum(system.scale, gauge.norm)
     state = begin(be, end.x, end.residual, Gauge(end.norm, end.excess, end.rounding), scale, end.spent)

@@ -149,7 +149,9 @@ class Root:
         largest = xp.max(magnitude, axis=1, keepdims=True)
         # As for a fixed point, a state below the rounding of its start is zero.
         largest = xp.maximum(largest, eps * xp.max(abs(self.start), axis=1, keepdims=True))
-        size = magnitude + nudge * largest
+        # An unknown that is zero picks up rounding from the others, so it borrows a size from them.
+        tol, borrowed = max(self.tol, ROUNDING_FLOOR * eps), nudge * largest
+        size = xp.where(magnitude > tol * borrowed, magnitude, borrowed)
         # Never across zero, where a square root or logarithm ends.
         change = xp.where(2 * nudge * size < magnitude, factors, xp.copysign(factors, x))
         residual = self.residual(x)
@@ -159,12 +161,12 @@ class Root:
             terms = terms + self.fixed_terms(x)
 
         plain = be.constant(np.arange(x.shape[1]) < self.plain, x)
-        allowed = max(self.tol, ROUNDING_FLOOR * eps) * (plain * size + (1 - plain) * terms)
+        allowed = tol * (plain * size + (1 - plain) * terms) + xp.finfo(x.dtype).smallest_normal
         # Stiff terms round coarsely, but a residual within their rounding can still hide a large error in a
         # slow direction. So beyond a small factor it only counts once further steps stop lowering it.
         allowed = allowed + xp.minimum(ROUNDING_FLOOR * eps * terms, ROUNDING_FLOOR * allowed)
         error = abs(residual)
-        excess = xp.max(xp.where(error == 0, 0, error / allowed), axis=1)
+        excess = xp.max(error / allowed, axis=1)
 
         def at_floor() -> Array:
             # One nudge can cancel within an equation, so the floor goes by the largest equation of each kind.

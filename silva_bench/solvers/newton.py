@@ -119,7 +119,7 @@ class DenseNewton(Newton):
         def refresh() -> tuple[Array, ...]:
             matrices = self.matrices(base.x)
             if self.ridge:
-                matrices = matrices + self.ridge * be.eye(*matrices.shape[1:], matrices)
+                matrices = matrices + self.ridge * be.eye(matrices.shape[1], matrices.shape[2], matrices)
             return tuple(
                 be.select(stale, *pair) for pair in zip(be.lu_factor(matrices), base.factors, strict=True)
             )

@@ -87,7 +87,9 @@ class Supervisor:
         )
 
 
-def publish(be: Backend, outcome: Outcome, like: Array, shape: tuple[int, ...]) -> tuple[Array, ...]:
+def publish(
+    be: Backend, outcome: Outcome, like: Array, shape: tuple[int, ...]
+) -> tuple[Array, Array, Array, Array]:
     """`converged, status, residual, iterations` as the framework's arrays."""
-    fields = (outcome.status == CONVERGED, *outcome)
-    return tuple(be.from_control(field.reshape(shape), like) for field in fields)
+    status, residual, iterations = (be.from_control(field.reshape(shape), like) for field in outcome)
+    return status == CONVERGED, status, residual, iterations

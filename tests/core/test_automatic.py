@@ -1,0 +1,90 @@
+"""The shortcuts of the default solvers must not change the answer."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from torch.utils.checkpoint import checkpoint
+
+from silva_bench.errors import InputError
+
+
+def test_it_follows_plain_iteration_away_from_a_repelling_root(on):
+    def root(x):
+        return on.api.solve_equilibrium(lambda z: on.xp.tanh(2 * z + x), 0 * x).z
+
+    z = on.run(root, 0.01)
+    assert z > 0.9
+    assert_allclose(z, np.tanh(2 * z + 0.01))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("slope", [1.6, -30.0])
+def test_it_solves_an_expansive_map(on_torch, slope, dtype):
+    z = on_torch.run(
+        lambda x: on_torch.api.solve_equilibrium(lambda z: slope * z + x, 0 * x).z, [1, 2], dtype=dtype
+    )
+    assert_allclose(z, np.array([1, 2]) / (1 - slope), rtol=1e-5)
+
+
+def test_a_transition_that_writes_to_its_argument_is_refused(on_torch):
+    start = torch.zeros(2)
+    with pytest.raises(InputError, match="in place"):
+        on_torch.api.solve_equilibrium(lambda z: z.mul_(0.5).add_(1), start)
+    assert not start.any()
+
+
+@pytest.mark.filterwarnings("ignore:None of the inputs")
+def test_a_reentrant_checkpoint_is_not_silently_detached(on_torch):
+    layer = torch.nn.Linear(2, 2)
+    z = on_torch.api.solve_equilibrium(
+        lambda z: checkpoint(layer, z, use_reentrant=True) / 4, torch.zeros(2)
+    ).z
+    with pytest.raises(RuntimeError, match="use_reentrant"):
+        z.sum().backward()
+
+
+@pytest.mark.parametrize("rate", [0.3, 0.97])
+@pytest.mark.parametrize(
+    "extra",
+    [torch.sin, lambda z: torch.fft.ifft(torch.fft.fft(z)).real, lambda z: z * (z.sum() < 1e9).item()],
+)
+def test_wide_states_agree_with_picard_whether_or_not_they_can_be_traced(on_torch, rate, extra):
+    x = torch.randn(128, 32, dtype=torch.float64, requires_grad=True)
+
+    def solve(**options):
+        config = on_torch.api.SolverConfig(**options)
+        z = on_torch.api.solve_equilibrium(lambda z: rate * extra(z) + x / 100, torch.zeros_like(x), config).z
+        return torch.cat([z.detach(), *torch.autograd.grad(z.square().sum(), x)])
+
+    assert_allclose(solve(), solve(solver="picard", backward_solver="picard"), rtol=1e-6, atol=1e-9)
+
+
+def test_a_sample_keeps_its_branch_beside_others(on_torch):
+    z0 = torch.tensor([[1.0]] * 4 + [[-0.6]])
+    step = on_torch.api.SILVAImplicitDAEStep()(z0**2, z0, 1.0, lambda y, z: 0 * y + 1, lambda y, z: z**2 - y)
+    assert_allclose(step.algebraic, z0.sign() * (z0**2 + 1).sqrt(), rtol=1e-5)
+
+
+def test_a_small_unknown_is_solved_beside_a_huge_one(on_torch):
+    mask = torch.tensor([0.0, 1.0])
+    step = on_torch.api.SILVAImplicitDAEStep()(
+        torch.tensor([[1e8, 1.0]]), None, 0.75, lambda y, z: -mask * y**2
+    )
+    assert_allclose(step.differential[0, 1], 2 / 3, rtol=1e-5)
+
+
+def test_a_rollout_may_decay_past_the_smallest_float(on_torch):
+    one = torch.ones(1, 1)
+    path = on_torch.api.SILVAImplicitDAEStep().rollout(
+        one, one, 9 * np.arange(50), lambda y, z: -z, lambda y, z: z - y
+    )
+    assert_allclose(path.differential[:, 0, 0], 0.1 ** np.arange(50), rtol=1e-4, atol=1e-35)
+
+
+def test_mirror_handles_a_stiff_regulariser_and_an_unseen_pixel(on_torch):
+    transition = on_torch.api.SILVABurgMirrorTransition(
+        forward_operator=on_torch.array([[1, 0]]), regularizer_gradient=lambda x: 10 * (x - 5)
+    )
+    x = on_torch.api.SILVAPoissonMirrorEquilibrium(transition=transition)(on_torch.array([[66]]))
+    assert_allclose(x, [[6, 5]], rtol=1e-8)
