@@ -121,7 +121,7 @@ class Integrator:
         be, xp = system.be, system.be.xp
         y, z = path.differential[-1][:, None], path.algebraic[-1]
         singular = be.detached(
-            lambda: is_singular(be, lambda z: system.violations(time, y, z[:, None])[:, 0], z, dense)
+            lambda: is_singular(be, lambda z: system.violations(time[None], y, z[:, None]), z, dense)
         )
         status, residual, iterations = (
             be.to_control(a[-1]) for a in (path.status, path.residual, path.iterations)

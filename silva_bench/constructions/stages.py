@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from silva_bench.backends import Array, Backend
 from silva_bench.constructions.tableaux import Tableau
@@ -24,23 +26,30 @@ class System:
         if not callable(self.dynamics) or not (self.constraint is None or callable(self.constraint)):
             raise InputError("dynamics and constraint must be callable")
 
-    def _map(self, name: str, like: int, times: Array, y: Array, z: Array) -> Array:
-        be, function = self.be, getattr(self, name)
+    def _checked(self, name: str, like: int, *arguments: Array) -> Array:
+        return require_like(self.be, f"the value of {name}", getattr(self, name)(*arguments), arguments[like])
+
+    def _map(self, function: Callable[..., Any], times: Array, y: Array, z: Array) -> Any:
+        """`function` at every point, with one row for each."""
         batch, points = y.shape[:2]
-
-        def checked(*arguments: Array) -> Array:
-            return require_like(be, f"the value of {name}", function(*arguments), arguments[like])
-
         arguments = [state.reshape(batch * points, state.shape[2]) for state in (y, z)]
         if self.time_dependent:
-            arguments.insert(0, be.xp.broadcast_to(times, (batch, points)).reshape(-1))
-        return be.vmap(checked)(*arguments).reshape(batch, points, -1)
+            arguments.insert(0, self.be.xp.broadcast_to(times[:points], (batch, points)).reshape(-1))
+        return self.be.vmap(function)(*arguments)
 
     def slopes(self, times: Array, y: Array, z: Array) -> Array:
-        return self._map("dynamics", -2, times, y, z)
+        return self._map(partial(self._checked, "dynamics", -2), times, y, z).reshape(y.shape)
 
     def violations(self, times: Array, y: Array, z: Array) -> Array:
-        return self._map("constraint", -1, times, y, z)
+        """`(batch, points * m)`."""
+        return self._map(partial(self._checked, "constraint", -1), times, y, z).reshape(len(y), -1)
+
+    def slopes_and_violations(self, times: Array, y: Array, z: Array) -> tuple[Array, Array]:
+        def both(*arguments: Array) -> tuple[Array, Array]:
+            return self._checked("dynamics", -2, *arguments), self._checked("constraint", -1, *arguments)
+
+        slopes, violations = self._map(both, times, y, z)
+        return slopes.reshape(y.shape), violations.reshape(len(y), -1)
 
 
 class Stages:
@@ -63,12 +72,11 @@ class Stages:
     def unpack(self, u: Array) -> tuple[Array, Array]:
         """Y as `(batch, s, n)`, and every z as `(batch, points, m)`."""
         rows, split = len(u), self.differential_size
-        return u[:, :split].reshape(rows, self.count, -1), u[:, split:].reshape(
-            rows, len(self.times), self.z.shape[2]
-        )
+        all_z = u[:, split:].reshape(rows, len(self.times), self.z.shape[2])
+        return u[:, :split].reshape(rows, self.count, -1), all_z
 
     def _slopes(self, stage_y: Array, all_z: Array) -> Array:
-        return self.system.slopes(self.times[: self.count], stage_y, all_z[:, : self.count])
+        return self.system.slopes(self.times, stage_y, all_z[:, : self.count])
 
     def endpoint(self, stage_y: Array, all_z: Array) -> Array:
         be, weights = self.be, self.tableau.endpoint_weights
@@ -81,15 +89,14 @@ class Stages:
 
     def residual(self, u: Array) -> Array:
         """Minus the specification's R(u), the sign that the solvers use."""
-        xp, rows = self.be.xp, len(u)
-        all_y, all_z = self.unpack(u)
-        differential = (self.y - all_y + self.be.mix(self.scaled_a, self._slopes(all_y, all_z))).reshape(
-            rows, -1
-        )
-        if self.system.constraint is None:
-            return differential
-        if not self.tableau.ends_on_last_stage:
-            all_y = xp.concat([all_y, self.endpoint(all_y, all_z)], axis=1)
-        return xp.concat(
-            [differential, -self.system.violations(self.times, all_y, all_z).reshape(rows, -1)], axis=1
-        )
+        xp, system = self.be.xp, self.system
+        stage_y, all_z = self.unpack(u)
+        if system.constraint is None:
+            slopes, violations = self._slopes(stage_y, all_z), u[:, :0]
+        elif self.tableau.ends_on_last_stage:
+            slopes, violations = system.slopes_and_violations(self.times, stage_y, all_z)
+        else:
+            all_y = xp.concat([stage_y, self.endpoint(stage_y, all_z)], axis=1)
+            slopes, violations = self._slopes(stage_y, all_z), system.violations(self.times, all_y, all_z)
+        differential = self.y - stage_y + self.be.mix(self.scaled_a, slopes)
+        return xp.concat([differential.reshape(len(u), -1), -violations], axis=1)
