@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from silva_problems.odes import OdeProblem
-from silva_problems.registry import Array, Namespace, Problem, register
+from silva_problems.registry import Array, Namespace, Problem, numpy_namespace, register
 from silva_reference import daes
 from silva_reference.runge_kutta import RungeKutta
 from silva_reference.tableaux import tableau
@@ -29,7 +29,9 @@ class Equations:
 
     def reference(self, method: str) -> RungeKutta:
         constraint = self.constraint or (lambda xp, params, t, y, z: z)
-        return RungeKutta(partial(self.dynamics, np), partial(constraint, np), tableau(method))
+        return RungeKutta(
+            partial(self.dynamics, numpy_namespace()), partial(constraint, numpy_namespace()), tableau(method)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +52,7 @@ class DaeProblem(Problem):
 def as_dae(ode: OdeProblem) -> DaeProblem:
     origin, end = ode.span
     start = np.array(ode.initial_state)
-    slopes = [ode.dynamics(np, np.array([t]), start) for t in np.linspace(origin, end, 8)]
+    slopes = [ode.dynamics(numpy_namespace(), np.array([t]), start) for t in np.linspace(origin, end, 8)]
     return DaeProblem(
         name=ode.name,
         equations=Equations(lambda xp, params, t, y, z: ode.dynamics(xp, xp.reshape(t + origin, (1,)), y)),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from silva_problems.registry import Array, Namespace, Problem, register
+from silva_problems.registry import Array, Namespace, Problem, numpy_namespace, register
 
 Params = dict[str, np.ndarray]
 Transition = Callable[[Namespace, tuple[Array, ...], Array], Array]
@@ -61,7 +61,7 @@ def matrix_with_norm(rng: np.random.Generator, width: int, norm: float, kind: st
 
 def manufacture(params: Params, root: np.ndarray) -> Params:
     """`params` with the input x chosen so that `root` is the fixed point."""
-    rest = mixed_map(np, tuple((params | {"x": np.zeros_like(root)}).values()), root)
+    rest = mixed_map(numpy_namespace(), tuple((params | {"x": np.zeros_like(root)}).values()), root)
     return params | {"x": np.linalg.solve(params["U"], (root - rest).T).T}
 
 

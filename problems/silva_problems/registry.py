@@ -39,6 +39,13 @@ def all_problems() -> list[Problem]:
     return list(_REGISTERED.values())
 
 
+def numpy_namespace() -> Namespace:
+    """NumPy as equations expect it: with the array API's names, which NumPy 1.26 lacks."""
+    import array_api_compat.numpy
+
+    return array_api_compat.numpy
+
+
 def constant(xp: Namespace, values: Any, like: Array) -> Array:
     """`values` with the dtype and device of `like`."""
     return xp.asarray(values, dtype=like.dtype, device=device(like))

@@ -11,6 +11,7 @@ from silva_bench.checks.modelled import Blocks, Modelled
 from silva_bench.checks.trial import Trial
 from silva_bench.records import DTYPES, Record
 from silva_problems.layers import DISCRIMINATOR_PARAMETERS, AdversarialProblem, discriminator
+from silva_problems.registry import numpy_namespace
 from silva_reference.adversarial import discriminator_loss, generator_loss
 from silva_reference.implicit import Solve
 
@@ -33,7 +34,9 @@ def _losses(real_logits: np.ndarray, fake_logits: np.ndarray) -> np.ndarray:
 def _model(solve: Solve, *inputs: np.ndarray) -> np.ndarray:
     count = len(DISCRIMINATOR_PARAMETERS)
     residual, reference = (*inputs[count:], np.zeros_like(inputs[count]))[:2]
-    return _losses(*(discriminator(np, inputs[:count], batch) for batch in (reference, residual)))
+    return _losses(
+        *(discriminator(numpy_namespace(), inputs[:count], batch) for batch in (reference, residual))
+    )
 
 
 def _judge(trial: Trial, label: str, inputs: Blocks) -> Iterator[Record]:

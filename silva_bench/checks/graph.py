@@ -12,6 +12,7 @@ from silva_bench.checks.modelled import Blocks, Modelled
 from silva_bench.checks.trial import Trial
 from silva_bench.records import DTYPES, Record
 from silva_problems.layers import GraphProblem
+from silva_problems.registry import numpy_namespace
 from silva_reference import graph
 from silva_reference.implicit import Solve
 
@@ -33,7 +34,9 @@ def _pose(trial: Trial, problem: GraphProblem, inputs: Blocks) -> Modelled:
 
     def model(solve: Solve, *values: np.ndarray) -> np.ndarray:
         named = dict(zip(inputs, values, strict=True))
-        return graph.equilibrium(solve, named, edges, problem.scales, partial(problem.activation, np))
+        return graph.equilibrium(
+            solve, named, edges, problem.scales, partial(problem.activation, numpy_namespace())
+        )
 
     return Modelled(
         trial, _call, model, inputs, (edges,), scales=problem.scales, activation=problem.activation

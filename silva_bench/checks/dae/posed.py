@@ -12,6 +12,7 @@ from silva_bench.records import Record, Verdict
 from silva_bench.subjects.arrays import Array
 from silva_bench.subjects.dae_signatures import PURE_ODE, TIME_GRADIENT
 from silva_problems.daes import SCALAR, DaeProblem, Equations, Field
+from silva_problems.registry import numpy_namespace
 from silva_reference.implicit import newton
 
 NEWTON_BUDGET = 50
@@ -53,7 +54,9 @@ def consistent(problem: DaeProblem, y: Any) -> tuple[np.ndarray, np.ndarray]:
     y = np.reshape(y, (-1, len(problem.differential))).astype(float)
     if problem.equations.constraint is None:
         return y, y[:, :0]
-    constraint = partial(problem.equations.constraint, np, tuple(problem.parameters.values()), 0.0)
+    constraint = partial(
+        problem.equations.constraint, numpy_namespace(), tuple(problem.parameters.values()), 0.0
+    )
     return y, np.array([newton(partial(constraint, row), np.array(problem.algebraic)) for row in y])
 
 

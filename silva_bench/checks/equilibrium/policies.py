@@ -158,7 +158,7 @@ def shine_secant(trial: Trial) -> Iterator[Record]:
     visited = []
 
     def watched(xp: Any, params: tuple[Array, ...], z: Array) -> Array:
-        if xp is not np:
+        if not isinstance(z, np.ndarray):
             visited.append(trial.arrays.numpy(z))
         return mixed_map(xp, params, z)
 

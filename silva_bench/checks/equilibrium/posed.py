@@ -10,6 +10,7 @@ from silva_bench.checks.answers import AMPLE, Answer, backward, claimed, forward
 from silva_bench.checks.trial import Trial
 from silva_bench.records import Record
 from silva_problems.fixed_points import Params, Transition, mixed_map
+from silva_problems.registry import numpy_namespace
 from silva_reference.fixed_points import Equilibrium
 
 
@@ -19,7 +20,7 @@ class Posed:
     ) -> None:
         self.trial, self.transition, self.names = trial, transition, list(params)
         self.params, self.z0 = trial.rounded((tuple(params.values()), z0))
-        self.f = partial(transition, np)
+        self.f = partial(transition, numpy_namespace())
         self.cotangent = trial.rounded(trial.rng.normal(size=self.z0.shape))
 
     @classmethod

@@ -14,6 +14,7 @@ from silva_bench.records import Record, Verdict
 from silva_bench.subjects.arrays import Array
 from silva_problems import OdeProblem
 from silva_problems.fixed_points import matrix_with_norm
+from silva_problems.registry import numpy_namespace
 from silva_problems.trajectories import (
     affine_transition,
     manufactured_transition,
@@ -60,7 +61,10 @@ def exact_trajectory(trial: Trial) -> Iterator[Record]:
     bound = trial.bound(CONDITION, 1, state=solution)
     yield trial.compare("prediction", outputs["prediction"], solution, trial.bound(CONDITION, state=solution))
     yield trial.compare(
-        "time_derivative", outputs["time_derivative"], problem.dynamics(np, times, solution), bound
+        "time_derivative",
+        outputs["time_derivative"],
+        problem.dynamics(numpy_namespace(), times, solution),
+        bound,
     )
     size = float(np.sqrt(abs(outputs["total"].item())) / np.linalg.norm(solution[0]))
     yield trial.at_most("square root of the loss", size, bound, "the exact solution has a loss")
@@ -73,7 +77,7 @@ def _affine(trial: Trial, width: int, points: int) -> tuple[Any, Any, dict[str, 
     inputs = calling.inputs_for(np.linspace(0.5, 2, points), width, 0.25, np.zeros(width))
     rate = np.linalg.solve(np.eye(width) - matrix, b) * np.ones((points, 1))
     z = inputs["times"] * rate
-    residual = np.sum((rate - _forced_decay(np, inputs["times"], z)) ** 2, axis=-1).mean()
+    residual = np.sum((rate - _forced_decay(numpy_namespace(), inputs["times"], z)) ** 2, axis=-1).mean()
     return (matrix, b), inputs, {"prediction": z, "time_derivative": rate, "residual": residual}
 
 

@@ -15,6 +15,7 @@ from silva_bench.checks.trial import Trial, has_twin, worst
 from silva_bench.records import DTYPES, Record
 from silva_problems import OdeProblem
 from silva_problems.fixed_points import Params
+from silva_problems.registry import numpy_namespace
 from silva_problems.trajectories import network_params, network_readout, network_transition
 from silva_reference import complex_step
 from silva_reference.physics import TERMS, PhysicsLoss
@@ -57,7 +58,7 @@ class Network:
         self.terms = [term for term in TERMS if term != "jacobian" or trial.offers("probes")]
         self.reference = PhysicsLoss(
             params=self.params,
-            dynamics=partial(problem.dynamics, np),
+            dynamics=partial(problem.dynamics, numpy_namespace()),
             physics_weight=calling.PHYSICS_WEIGHT,
             jacobian_weight=calling.JACOBIAN_WEIGHT * trial.offers("probes"),
             **{name: value for name, value in self.inputs.items() if name != "z0"},
