@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks.trial import NotConverged, Trial
+from silva_bench.frameworks import Array, Arrays
 from silva_bench.records import Record, Verdict
-from silva_bench.subjects.arrays import Array, Arrays
 
 Answer = dict[str, Any]
 """Has "z" and "converged"; perhaps "residual" and "iterations"; after `backward`, the gradients."""

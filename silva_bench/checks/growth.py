@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 
 from silva_bench.checks.trial import Trial
+from silva_bench.frameworks import arrays_for
 from silva_bench.measuring.meters import Call, host_peak_bytes
 from silva_bench.records import Record, Verdict
-from silva_bench.subjects.arrays import arrays_for
 
 # Memory does not depend on accuracy, and a loose solve is quick.
 LOOSE = 1e-3

@@ -9,8 +9,8 @@ import numpy as np
 from silva_bench.checks.answers import Answer, Solve, backward, claimed, forward, judge_report
 from silva_bench.checks.catalogue import check
 from silva_bench.checks.trial import Trial, worst
+from silva_bench.frameworks import Array, Arrays
 from silva_bench.records import DTYPES, Record
-from silva_bench.subjects.arrays import Array, Arrays
 from silva_problems.fixed_points import matrix_with_norm
 
 SIZE = 20

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks.trial import NotConverged, Trial
+from silva_bench.frameworks import Array, Arrays, Tree
 from silva_bench.records import Record
-from silva_bench.subjects.arrays import Array, Arrays, Tree
 from silva_reference.implicit import Solved
 
 Result = dict[str, Any]

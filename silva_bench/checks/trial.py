@@ -15,9 +15,9 @@ from silva_bench.checks import bounds
 from silva_bench.checks.catalogue import Check, all_checks
 from silva_bench.checks.planning import NOT_OFFERED
 from silva_bench.checks.problems import load_problem
+from silva_bench.frameworks import Tree, arrays_for, tree_map
 from silva_bench.records import Case, Record, Verdict
 from silva_bench.subjects import Subject, is_installed, load_subject
-from silva_bench.subjects.arrays import Tree, arrays_for, tree_map
 from silva_reference.fixed_points import NoRootFound
 
 # These come from a slip in the code, not from a decision to report failure.

@@ -52,7 +52,8 @@ def load_subject(spec: str) -> Subject:
 
 
 def _find(spec: str) -> Any:
-    from silva_bench.subjects import faults, ours
+    from silva_bench import faults
+    from silva_bench.subjects import ours
 
     if spec in BACKENDS:
         return ours.build(spec)

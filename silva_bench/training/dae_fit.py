@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from silva_bench.subjects.arrays import Array, arrays_for
+from silva_bench.frameworks import Array, arrays_for
 from silva_bench.subjects.ours import public_module
 from silva_bench.training import optimisers
 from silva_bench.training.model import unpack

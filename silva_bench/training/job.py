@@ -7,8 +7,8 @@ from functools import lru_cache
 import numpy as np
 
 from silva_bench.checks import load_problem
+from silva_bench.frameworks import arrays_for
 from silva_bench.records import Case, Record, Verdict
-from silva_bench.subjects.arrays import arrays_for
 from silva_bench.training.dae_fit import DaeFit
 from silva_bench.training.history import History, trajectory_errors
 from silva_bench.training.physics import PhysicsTask

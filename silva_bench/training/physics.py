@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from silva_bench.subjects.arrays import Array, arrays_for
+from silva_bench.frameworks import Array, arrays_for
 from silva_bench.subjects.ours import public_module
 from silva_bench.training import optimisers
 from silva_bench.training.model import Discriminator, Model

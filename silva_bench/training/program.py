@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from silva_bench.subjects.arrays import Arrays, tree_map
+from silva_bench.frameworks import Arrays, tree_map
 
 
 def on_numpy(arrays: Arrays, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,8 +9,8 @@ import pytest
 from silva_bench.checks import all_checks, plan, run_case
 from silva_bench.checks.table import with_table
 from silva_bench.errors import InputError
+from silva_bench.frameworks import arrays_for
 from silva_bench.subjects import load_subject, loading, subject
-from silva_bench.subjects.arrays import arrays_for
 
 NEWTON = f"{Path(__file__).with_name('plain_newton.py')}:TORCH"
 

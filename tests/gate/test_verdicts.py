@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from silva_bench.checks import Trial, all_checks, growth, plan, run_case, selftest
+from silva_bench.checks import Trial, all_checks, growth, plan, run_case
 from silva_bench.checks.bounds import bound
 from silva_bench.cli import main
+from silva_bench.faults import selftest
 from silva_bench.records import Verdict
 
 NEWTON = Path(__file__).with_name("plain_newton.py")

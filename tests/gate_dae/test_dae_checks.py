@@ -77,7 +77,7 @@ MODEST_SUBJECT = """
 import numpy as np
 from silva_bench import subject
 from silva_bench.subjects.dae_signatures import PURE_ODE, TIME_GRADIENT, rollout_of
-from silva_bench.subjects.faults.runge_kutta import Stepper
+from silva_bench.faults.runge_kutta import Stepper
 from silva_problems import DaeProblem, Equations
 
 def step(dynamics, constraint, params, y, z, time, step_size, *, tableau, tol, max_iter):

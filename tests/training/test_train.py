@@ -4,8 +4,8 @@ import torch
 
 from silva_bench.checks import load_problem
 from silva_bench.cli import main
+from silva_bench.frameworks import arrays_for
 from silva_bench.running import read_run
-from silva_bench.subjects.arrays import arrays_for
 from silva_bench.torch import DEQFactor, SolverConfig
 from silva_bench.training.job import run
 from silva_bench.training.physics import PhysicsTask

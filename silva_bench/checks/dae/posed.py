@@ -8,8 +8,8 @@ import numpy as np
 
 from silva_bench.checks.modelled import Blocks, Modelled, Result, converged
 from silva_bench.checks.trial import Trial
+from silva_bench.frameworks import Array
 from silva_bench.records import Record, Verdict
-from silva_bench.subjects.arrays import Array
 from silva_bench.subjects.dae_signatures import PURE_ODE, TIME_GRADIENT
 from silva_problems.daes import SCALAR, DaeProblem, Equations, Field
 from silva_problems.registry import numpy_namespace

@@ -10,8 +10,8 @@ from silva_bench.checks.answers import Solve, backward, claimed, forward, unpack
 from silva_bench.checks.catalogue import check
 from silva_bench.checks.equilibrium.posed import Posed
 from silva_bench.checks.trial import Trial, describe, worst
+from silva_bench.frameworks import Array, Arrays
 from silva_bench.records import DTYPES, Record, Verdict
-from silva_bench.subjects.arrays import Array, Arrays
 from silva_problems import FixedPointProblem
 from silva_problems.fixed_points import affine, mixed_params, quadratic, saturating
 from silva_reference.fixed_points import quadratic_hessian_product

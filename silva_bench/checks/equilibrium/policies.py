@@ -16,8 +16,8 @@ from silva_bench.checks.bounds import relative_error
 from silva_bench.checks.catalogue import check
 from silva_bench.checks.equilibrium.posed import Posed
 from silva_bench.checks.trial import Trial, worst
+from silva_bench.frameworks import Array
 from silva_bench.records import Record
-from silva_bench.subjects.arrays import Array
 from silva_problems.fixed_points import WIDTH, mixed_map, saturating
 from silva_reference.fixed_points import unrolled_gradient
 

@@ -10,8 +10,8 @@ from silva_bench.checks.answers import SHORT, forward, judge_report
 from silva_bench.checks.catalogue import check
 from silva_bench.checks.equilibrium.posed import Posed
 from silva_bench.checks.trial import NotConverged, Trial
+from silva_bench.frameworks import Array
 from silva_bench.records import Record, Verdict
-from silva_bench.subjects.arrays import Array
 from silva_problems.fixed_points import mixed_map, mixed_params, saturating
 
 # Evaluations outside the loop: a shape probe, the first residual, the final one, one for the gradient.

@@ -10,8 +10,8 @@ from silva_bench.checks.answers import Solve, claimed, forward
 from silva_bench.checks.catalogue import check
 from silva_bench.checks.equilibrium.posed import Posed
 from silva_bench.checks.trial import Trial, describe, worst
+from silva_bench.frameworks import Array, Arrays
 from silva_bench.records import DTYPES, Record, Verdict
-from silva_bench.subjects.arrays import Array, Arrays
 from silva_problems import FixedPointProblem
 from silva_problems.fixed_points import BATCH, WIDTH, mixed_params, ring, ring_map, saturating
 

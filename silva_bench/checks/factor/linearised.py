@@ -10,8 +10,8 @@ from silva_bench.checks.catalogue import check
 from silva_bench.checks.factor.solves import BUDGET, CHANNELS
 from silva_bench.checks.modelled import Blocks, converged
 from silva_bench.checks.trial import Trial
+from silva_bench.frameworks import Arrays, Tree
 from silva_bench.records import Record
-from silva_bench.subjects.arrays import Arrays, Tree
 from silva_problems.layers import FACTOR_PARAMETERS, FactorProblem, factor_cell, random_factor
 from silva_reference.factor import Factor, entropy
 

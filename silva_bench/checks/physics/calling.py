@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks.answers import AMPLE, Solve
-from silva_bench.subjects.arrays import Array, Arrays
+from silva_bench.frameworks import Array, Arrays
 from silva_reference.physics import TERMS
 
 Outputs = dict[str, Any]

@@ -10,8 +10,8 @@ from silva_bench.checks.catalogue import check
 from silva_bench.checks.growth import Call, memory_growth
 from silva_bench.checks.physics import calling
 from silva_bench.checks.trial import Trial
+from silva_bench.frameworks import Array
 from silva_bench.records import Record, Verdict
-from silva_bench.subjects.arrays import Array
 from silva_problems import OdeProblem
 from silva_problems.fixed_points import matrix_with_norm
 from silva_problems.registry import numpy_namespace

@@ -7,9 +7,9 @@ from importlib import import_module
 
 import numpy as np
 
+from silva_bench.frameworks import arrays_for
 from silva_bench.measuring.meters import Call, host_peak_bytes
 from silva_bench.measuring.workloads.base import Array, Arrays, Ops
-from silva_bench.subjects.arrays import arrays_for
 from silva_bench.subjects.ours import public_module
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from silva_bench.frameworks.on_jax import configure
 from silva_bench.measuring.frameworks import Framework
 from silva_bench.measuring.meters import Call
 from silva_bench.measuring.workloads.base import Array, Arrays
-from silva_bench.subjects.arrays.on_jax import configure
 
 
 class Timed(Framework):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from silva_bench.subjects.arrays import Array
+from silva_bench.frameworks import Array
 from silva_bench.subjects.ours import public_module
 from silva_reference.tableaux import tableau as coefficients
 

@@ -5,7 +5,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from silva_bench.subjects.arrays import Array
+from silva_bench.frameworks import Array
 from silva_bench.subjects.ours import public_module
 
 Function = Callable[..., Array]

@@ -9,7 +9,7 @@ import torch
 from array_api_compat import torch as namespace
 from torch.autograd import forward_ad
 
-from silva_bench.subjects.arrays import Array, Arrays, Tree
+from silva_bench.frameworks import Array, Arrays, Tree
 
 
 class FrameworkArrays(Arrays):

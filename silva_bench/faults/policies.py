@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from silva_bench.subjects.faults import control, plant_class
-from silva_bench.subjects.faults.plain import Plain, Root, Transition, rows
+from silva_bench.faults import control, plant_class
+from silva_bench.faults.plain import Plain, Root, Transition, rows
 
 
 def _in_modes(*policies: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from silva_bench.subjects.faults import control, plant_class
+from silva_bench.faults import control, plant_class
 
 
 class Adversary:

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from silva_bench.subjects.faults import control, plant_class
-from silva_bench.subjects.faults.newton import Newton, Residual
+from silva_bench.faults import control, plant_class
+from silva_bench.faults.newton import Newton, Residual
 
 # Mirror steps keep x positive, and bring it near enough for Newton.
 MIRROR_STEPS = 200

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from silva_bench.subjects.faults import control, plant_class
-from silva_bench.subjects.faults.fixed_point import MissingTranspose
-from silva_bench.subjects.faults.plain import Plain
+from silva_bench.faults import control, plant_class
+from silva_bench.faults.fixed_point import MissingTranspose
+from silva_bench.faults.plain import Plain
 
 
 class Graph(Plain):

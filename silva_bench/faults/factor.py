@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from silva_bench.errors import InputError
-from silva_bench.subjects.faults import control, plant_class
-from silva_bench.subjects.faults.newton import Newton, Residual, Root, row_jacobians
+from silva_bench.faults import control, plant_class
+from silva_bench.faults.newton import Newton, Residual, Root, row_jacobians
 
 Cell = Callable[..., Tensor]
 Belief = tuple[Tensor, Tensor]

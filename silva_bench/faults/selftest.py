@@ -8,9 +8,9 @@ from typing import Any
 from silva_bench.checks.catalogue import all_checks
 from silva_bench.checks.planning import NOT_OFFERED, plan
 from silva_bench.errors import require_choice
+from silva_bench.faults import Planted, planted
 from silva_bench.records import Case, Record, Verdict
 from silva_bench.subjects import CONSTRUCTIONS
-from silva_bench.subjects.faults import Planted, planted
 
 
 def select(backends: Sequence[str], names: Sequence[str], constructions: Sequence[str]) -> dict[str, Planted]:

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from silva_bench.faults import control, plant, plant_class
+from silva_bench.faults.newton import Residual, Root, row_jacobians
+from silva_bench.faults.runge_kutta import KrylovStepper, Stepper
 from silva_bench.subjects.dae_signatures import INDEX_REFUSAL
-from silva_bench.subjects.faults import control, plant, plant_class
-from silva_bench.subjects.faults.newton import Residual, Root, row_jacobians
-from silva_bench.subjects.faults.runge_kutta import KrylovStepper, Stepper
 
 STEP: dict[str, Any] = {"relative": True, "modes": {"dae_step": {"gauss-2": {"tableau": "gauss-2"}}}}
 ROLLOUT: dict[str, Any] = {

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from silva_bench.errors import ConvergenceError
-from silva_bench.subjects.faults import control, plant_class
-from silva_bench.subjects.faults.plain import Map, Root, Transition
+from silva_bench.faults import control, plant_class
+from silva_bench.faults.plain import Map, Root, Transition
 
 fault = partial(plant_class, function="linear_solve", relative=True)
 

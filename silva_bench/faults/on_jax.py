@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from silva_bench.subjects.arrays import Array
-from silva_bench.subjects.faults import control, plant, plant_class
+from silva_bench.faults import control, plant, plant_class
+from silva_bench.frameworks import Array
 
 Function = Callable[..., Array]
 

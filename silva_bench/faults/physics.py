@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from silva_bench.errors import ConvergenceError, InputError
-from silva_bench.subjects.faults import control, plant_class
-from silva_bench.subjects.faults.plain import Plain
+from silva_bench.faults import control, plant_class
+from silva_bench.faults.plain import Plain
 
 Function = Callable[..., Tensor]
 fault = partial(plant_class, function="physics_loss", relative=True)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from silva_bench.subjects.faults import control, plant_class
-from silva_bench.subjects.faults.plain import Map, Plain, Root, rows, size
+from silva_bench.faults import control, plant_class
+from silva_bench.faults.plain import Map, Plain, Root, rows, size
 
 MODES = {"fixed_point": {"matrix-free": {"solver": "anderson"}}}
 fault = partial(plant_class, function="fixed_point", relative=True, modes=MODES)

@@ -4,8 +4,8 @@ from contextlib import contextmanager
 import jax
 import numpy as np
 
+from silva_bench.frameworks import Array, Arrays, Tree
 from silva_bench.running.xla import jax_device, quick_compilation
-from silva_bench.subjects.arrays import Array, Arrays, Tree
 
 
 def configure(dtype: str, device: str) -> dict[str, object]:

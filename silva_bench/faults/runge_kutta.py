@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from silva_bench.errors import ConvergenceError
+from silva_bench.faults.newton import Newton, Residual, Root
 from silva_bench.subjects.dae_signatures import rollout_of
-from silva_bench.subjects.faults.newton import Newton, Residual, Root
 from silva_reference.tableaux import tableau as named_tableau
 
 Field = Callable[..., Tensor]

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from silva_bench.subjects.arrays import Array
+from silva_bench.faults import control, plant_class
+from silva_bench.frameworks import Array
 from silva_bench.subjects.dae_signatures import INDEX_REFUSAL
-from silva_bench.subjects.faults import control, plant_class
 
 EULER: dict[str, Any] = {
     "backend": "jax",
