@@ -6,9 +6,10 @@ from silva_bench.backends import Array, Backend, Map
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.validation import require_number
 from silva_bench.errors import InputError, require_choice
-from silva_bench.solvers.criteria import Root, scatter, tolerance
+from silva_bench.solvers.criteria import scatter, tolerance
 from silva_bench.solvers.dense import jacobians, solve_dense
 from silva_bench.solvers.newton import DenseNewton, find_root
+from silva_bench.solvers.roots import Root
 from silva_bench.solvers.status import Supervisor, publish
 
 METHODS = ("root", "least_squares", "regularized")

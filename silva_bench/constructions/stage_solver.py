@@ -12,12 +12,13 @@ from silva_bench.constructions.stages import Stages
 from silva_bench.constructions.validation import require_count, require_number
 from silva_bench.errors import InputError, require_choice
 from silva_bench.solvers.chord import chord_linear, chord_root
-from silva_bench.solvers.criteria import Linear, Root, tolerance
+from silva_bench.solvers.criteria import Linear, tolerance
 from silva_bench.solvers.dense import solve_dense
 from silva_bench.solvers.driver import State
 from silva_bench.solvers.gmres import gmres
 from silva_bench.solvers.narrow import worth_narrowing
 from silva_bench.solvers.newton import DenseNewton, Krylov, KrylovNewton, Newton, find_root
+from silva_bench.solvers.roots import Root
 from silva_bench.solvers.status import Outcome, SolveReport, Supervisor
 
 STAGE_SOLVERS = ("auto", "dense", "gmres")
@@ -31,7 +32,7 @@ ADJOINT_REMEDY = (
 
 @dataclass(frozen=True)
 class StageSolver:
-    """The settings of `SILVAImplicitDAEStep`; each is described in docs/constructions.md."""
+    """The settings of `SILVAImplicitDAEStep`; each is described in docs/dae.md."""
 
     max_iter: int = 150
     tol: float | None = None
