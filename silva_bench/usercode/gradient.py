@@ -95,7 +95,7 @@ def check_gradient(
         rows = [row for term, found in enumerate(by_term) for row in judge.rows(term, found)]
     if all(comparison.constant for found in by_term for comparison in found):
         rows = [replace(row, verdict=Verdict.INCONCLUSIVE, message=CONSTANT) for row in rows]
-    return CheckResult(tuple(rows))
+    return CheckResult(tuple(rows), error=max(row.error for row in rows))
 
 
 @dataclass(frozen=True)

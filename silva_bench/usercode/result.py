@@ -1,6 +1,5 @@
 """What `check_gradient` and `check_transition` return."""
 
-import warnings
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,6 +11,9 @@ class CheckResult:
     """Rows of one dataclass type, each with a `verdict` (None for a plain measurement) and a `message`."""
 
     rows: tuple[Any, ...]
+    error: float = float("nan")
+    cosine: float = float("nan")
+    cause: str | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -28,11 +30,9 @@ class CheckResult:
         return self.ok
 
     def raise_if_failed(self) -> None:
-        """Raise `AssertionError` with the table on a failure; warn when the check could not decide."""
-        if self.verdict is Verdict.FAIL:
+        """Raise `AssertionError` with the table, unless the verdict is `pass`."""
+        if not self.ok:
             raise AssertionError(f"\n{self}")
-        if self.verdict is Verdict.INCONCLUSIVE:
-            warnings.warn(f"the check was inconclusive\n{self}", RuntimeWarning, stacklevel=2)
 
     def to_dataframe(self) -> Any:
         import pandas

@@ -190,7 +190,7 @@ def test_a_random_term_is_inconclusive_and_the_others_are_judged():
         lambda x: {"noisy": (x * torch.rand_like(x)).sum(), "exact": x.sin().sum()}, drawn(3)
     )
     assert verdicts(result) == {("noisy", "params"): "inconclusive", ("exact", "params"): "pass"}
-    with pytest.warns(RuntimeWarning, match="Fix its seed"):
+    with pytest.raises(AssertionError, match="Fix its seed"):
         result.raise_if_failed()
 
 
