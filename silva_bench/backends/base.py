@@ -9,6 +9,7 @@ AdjointSolve: TypeAlias = Callable[[Map, Array, bool], Array]
 """`solve(product, rhs, transposed)`: `product` applies the Jacobian or, if `transposed`, its transpose."""
 
 T = TypeVar("T")
+TF32_EPSILON = 2.0**-10
 
 
 class Specialized(NamedTuple):
@@ -37,6 +38,18 @@ class Backend(Protocol):
     def control(self) -> Any: ...
 
     def is_array(self, value: object) -> bool: ...
+
+    def tree_flatten(self, tree: Any, like: Any = None) -> tuple[list[Any], Callable[[list[Any]], Any]]:
+        """The leaves of a nested value, without its Nones, and a function that nests other leaves alike.
+
+        Given `like`, the leaves come in its order, and any other nesting raises `ValueError`.
+        """
+
+    def rounding_unit(self, like: Array) -> float:
+        """The machine epsilon of a user's function on `like`, under autocast and matrix precision settings.
+
+        Ask outside `detached`, and keep the answer for the backward pass, when the settings may differ.
+        """
 
     def writes(self, array: Array) -> int:
         """How often the array has been changed in place."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from silva_bench.backends.base import Array, Map, Replay
+from silva_bench.backends.base import TF32_EPSILON, Array, Map, Replay
 from silva_bench.backends.jax_implicit import detached, implicit
 from silva_bench.backends.jax_specialize import specialize
 from silva_bench.backends.jax_tracing import closure_free
@@ -34,6 +34,19 @@ vmap = jax.vmap
 
 def is_array(value: object) -> bool:
     return isinstance(value, jax.Array)
+
+
+def tree_flatten(tree: Any, like: Any = None) -> tuple[list[Any], Callable[[list[Any]], Any]]:
+    structure = jax.tree.structure(tree if like is None else like)
+    return structure.flatten_up_to(tree), structure.unflatten
+
+
+def rounding_unit(like: Array) -> float:
+    unit = float(jnp.finfo(like.dtype).eps)
+    precision = jax.config.jax_default_matmul_precision
+    if like.dtype == np.float64 or jax.default_backend() == "cpu" or precision in ("highest", "float32"):
+        return unit
+    return max(unit, TF32_EPSILON if jax.default_backend() == "gpu" else float(jnp.finfo(jnp.bfloat16).eps))
 
 
 def writes(array: Array) -> int:

@@ -1,14 +1,17 @@
 """The torch backend."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any, TypeVar
 
 import array_api_compat.torch
 import numpy as np
 import torch
+from torch.utils import _pytree as pytree
 
 from silva_bench.backends.base import Array
 from silva_bench.backends.torch_implicit import detached, implicit
+from silva_bench.backends.torch_precision import rounding_unit
 from silva_bench.backends.torch_products import linearize, vjp
 from silva_bench.backends.torch_specialize import repeat_roughly, replay, replay_pullback, specialize
 
@@ -19,6 +22,7 @@ __all__ = [
     "repeat_roughly",
     "replay",
     "replay_pullback",
+    "rounding_unit",
     "specialize",
     "vjp",
 ]
@@ -30,6 +34,17 @@ control = np
 is_array = torch.is_tensor
 stop_gradient = torch.detach
 vmap = torch.vmap
+
+
+def tree_flatten(tree: Any, like: Any = None) -> tuple[list[Any], Callable[[list[Any]], Any]]:
+    slots, structure = pytree.tree_flatten(tree if like is None else like)
+    filled = [slot is not None for slot in slots]
+
+    def rebuild(leaves: list[Any]) -> Any:
+        remaining = iter(leaves)
+        return structure.unflatten([next(remaining) if used else None for used in filled])
+
+    return list(compress(slots if like is None else structure.flatten_up_to(tree), filled)), rebuild
 
 
 def writes(array: Array) -> int:
