@@ -1,12 +1,13 @@
 """The registry of checks."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Literal
 
 from silva_bench.records import BACKENDS, Record
 from silva_bench.subjects.definition import Subject
+from silva_bench.subjects.modes import Mode
 from silva_bench.subjects.signatures import CONSTRUCTIONS, CONVENTIONS
 from silva_problems import Problem
 
@@ -25,10 +26,6 @@ MODULES = [
 Body = Callable[[Any], Iterable[Record]]
 
 
-def any_mode(mode: str, keywords: Mapping[str, Any]) -> bool:
-    return True
-
-
 @dataclass(frozen=True, kw_only=True)
 class Check:
     name: str
@@ -40,7 +37,7 @@ class Check:
     """Run on the problems of this form, users' included, unless `problems` names some."""
     problems: tuple[str, ...] = ()
     """With no `form` these only label the case, and the check brings its own equations."""
-    modes: Callable[[str, Mapping[str, Any]], bool] = any_mode
+    modes: Callable[[Mode], bool] = lambda mode: True
     dtypes: tuple[str, ...] = ("float64",)
     backends: tuple[str, ...] = BACKENDS
     subjects: Callable[[Subject], bool] = lambda subject: True

@@ -56,11 +56,7 @@ def plan(
                 continue
             if not entry.subjects(subject):
                 continue
-            offered = [
-                mode
-                for mode, keywords in subject.modes_of(entry.function).items()
-                if entry.modes(mode, keywords)
-            ]
+            offered = [name for name, mode in subject.modes_of(entry.function).items() if entry.modes(mode)]
             axes = _problems_of(entry, problems), _keep(offered, modes), _keep(entry.dtypes, dtypes)
             reduced = not thorough and (subject.compiles or entry.slow)
             cases += [

@@ -37,7 +37,7 @@ class Trial:
         self.case, self.check = case, check
         self.subject = load_subject(case.subject)
         self.arrays = arrays_for(case.backend, case.dtype, case.device)
-        self.keywords = self.subject.modes_of(check.function)[case.mode]
+        self.mode = self.subject.modes_of(check.function)[case.mode]
         self.problem: Any = check.form and load_problem(case.problem, check.form)
         self.tol = bounds.TOLERANCE[case.dtype]
         self.thorough = bool(case.settings.get("thorough"))

@@ -11,6 +11,7 @@ from silva_bench.faults import control, plant, plant_class
 from silva_bench.faults.newton import Residual, Root, row_jacobians
 from silva_bench.faults.runge_kutta import KrylovStepper, Stepper
 from silva_bench.subjects.dae_signatures import INDEX_REFUSAL
+from silva_bench.subjects.modes import MATRIX_FREE
 
 STEP: dict[str, Any] = {"relative": True, "modes": {"dae_step": {"gauss-2": {"tableau": "gauss-2"}}}}
 ROLLOUT: dict[str, Any] = {
@@ -20,6 +21,7 @@ ROLLOUT: dict[str, Any] = {
 KRYLOV: dict[str, Any] = {
     "relative": True,
     "lacks": [INDEX_REFUSAL],
+    "traits": [MATRIX_FREE],
     "modes": {"dae_step": {"gmres": {"tableau": "gauss-2", "linear_solver": "gmres"}}},
 }
 in_step: Callable[..., Any] = partial(plant_class, function="dae_step", **STEP)

@@ -9,8 +9,10 @@ from torch.autograd import forward_ad
 
 from silva_bench.faults import control, plant_class
 from silva_bench.faults.plain import Map, Plain, Root, rows, size
+from silva_bench.subjects.modes import ACCELERATED, MATRIX_FREE, ONE_EVALUATION, USES_HISTORY, Mode
 
-MODES = {"fixed_point": {"matrix-free": {"solver": "anderson"}}}
+TRAITS = (ACCELERATED, MATRIX_FREE, USES_HISTORY, ONE_EVALUATION)
+MODES = {"fixed_point": {"matrix-free": Mode({"solver": "anderson"}, traits=TRAITS)}}
 fault = partial(plant_class, function="fixed_point", relative=True, modes=MODES)
 control("plain-anderson", fixed_point=Plain().fixed_point, relative=True, modes=MODES)
 

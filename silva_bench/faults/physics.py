@@ -10,6 +10,7 @@ from torch import Tensor
 from silva_bench.errors import ConvergenceError, InputError
 from silva_bench.faults import control, plant_class
 from silva_bench.faults.plain import Plain
+from silva_bench.subjects.modes import MATRIX_FREE, Mode
 
 Function = Callable[..., Tensor]
 fault = partial(plant_class, function="physics_loss", relative=True)
@@ -251,6 +252,6 @@ class JfbDetaches(Physics):
         return z.detach()
 
 
-@fault("matrix-free-in-name", modes={"physics_loss": {"matrix-free": {}}})
+@fault("matrix-free-in-name", modes={"physics_loss": {"matrix-free": Mode(traits=[MATRIX_FREE])}})
 class MatrixFreeInName(Physics):
     """Accepts a matrix-free mode but builds the Jacobian all the same."""

@@ -5,7 +5,6 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from silva_bench.checks.modes import matrix_free
 from silva_bench.grouping import grouped
 from silva_bench.measuring.studies import AXES
 from silva_bench.records import BACKENDS, Record, Verdict
@@ -70,7 +69,7 @@ def _against_width(series: list[Record]) -> Iterator[Record]:
         holds = abs(slope - DENSE_EXPONENT) <= DENSE_LATITUDE
         yield _law(series, "memory exponent in width", slope, expected, holds, points)
     # Another library's usual mode may well be a dense one; ours must never be at these widths.
-    elif matrix_free(first.mode, {}) or first.subject in BACKENDS:
+    elif first.subject in BACKENDS or first.mode in ("gmres", "matrix-free"):
         expected = f"at most {MAX_LINEAR_EXPONENT}"
         yield _law(series, "memory exponent in width", slope, expected, slope <= MAX_LINEAR_EXPONENT, points)
         if all("evaluations" in record.details for record in series):

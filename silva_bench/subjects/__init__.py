@@ -9,12 +9,14 @@ from silva_bench.subjects.loading import (
     load_subject,
     subject_names,
 )
+from silva_bench.subjects.modes import Mode
 from silva_bench.subjects.signatures import CONSTRUCTIONS
 
 __all__ = [
     "BACKENDS",
     "CONSTRUCTIONS",
     "PEERS",
+    "Mode",
     "Subject",
     "install_hint",
     "is_installed",

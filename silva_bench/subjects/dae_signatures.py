@@ -3,7 +3,8 @@
 For y' = dynamics(params, t, y, z), 0 = constraint(params, t, y, z), both written for single vectors.
 States are (batch, n) and (batch, m); with no algebraic part m is 0 and `constraint` is None. Every mode
 names its method with the keyword `tableau`: "backward-euler", "gauss-N", "radau-iia-N", "lobatto-iiic-N"
-or "lobatto-iiia-N" (`silva_reference.tableaux.tableau(name)` has the coefficients).
+or "lobatto-iiia-N" (`silva_reference.tableaux.tableau(name)` has the coefficients). A method of your
+own is declared by its coefficients, as `Mode` describes.
 
 dae_step(dynamics, constraint, params, y, z, time, step_size, *, tableau, tol, max_iter)
     One step, differentiable in `params`, `y` and the scalars `time` and `step_size`. Returns a dict with
@@ -28,6 +29,7 @@ from silva_bench.subjects.convention import Convention
 Array = Any
 
 DAE_FUNCTIONS = {"dae_step": Convention("dae", 7), "dae_rollout": Convention("dae", 6)}
+TAKE_A_TABLEAU = ("dae_step", "dae_rollout")
 PURE_ODE = "dae-without-constraint"
 TIME_GRADIENT = "dae-gradient-in-time"
 # A solver that is meant for higher indices lacks this.

@@ -7,6 +7,9 @@ from typing import Any
 
 from silva_bench.errors import InputError, require_choice
 from silva_bench.records import BACKENDS
+from silva_bench.subjects.dae_signatures import TAKE_A_TABLEAU
+from silva_bench.subjects.methods import read_method
+from silva_bench.subjects.modes import TRAITS, Mode, read_names
 from silva_bench.subjects.signatures import CONVENTIONS, FEATURES
 
 Modes = Mapping[str, Mapping[str, Any]]
@@ -14,10 +17,12 @@ Modes = Mapping[str, Mapping[str, Any]]
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
+    """Code to verify or time, as `subject` describes it."""
+
     name: str
     backend: str
     functions: Mapping[str, Callable[..., Any]]
-    modes: Mapping[str, Modes]
+    modes: Mapping[str, Mapping[str, Mode]]
     lacks: frozenset[str]
     relative: bool
     jit: bool
@@ -31,8 +36,8 @@ class Subject:
     def compiles(self) -> bool:
         return self.jit and self.backend == "jax"
 
-    def modes_of(self, function: str) -> Modes:
-        return self.modes.get(function) or {"": {}}
+    def modes_of(self, function: str) -> Mapping[str, Mode]:
+        return self.modes.get(function) or {"": Mode()}
 
     def offers(self, function: str, option: str) -> bool:
         return option in inspect.signature(self.functions[function]).parameters
@@ -43,21 +48,32 @@ def subject(
     name: str,
     backend: str,
     modes: Mapping[str, Modes] | None = None,
+    traits: Iterable[str] = (),
     lacks: Iterable[str] = (),
     relative: bool = False,
     jit: bool = True,
     strict: bool = False,
     **functions: Callable[..., Any],
 ) -> Subject:
-    """Describe code to verify; `silva_bench.subjects.signatures` lists the functions it may offer.
+    """Describe code to verify, for `silva-bench verify --subject FILE.py:NAME`.
 
-    modes: per function, named sets of keywords to call it with, the usual one first:
-        `{"fixed_point": {"anderson": {"solver": "anderson"}, "jfb": {"backward": "jfb"}}}`.
-    lacks: features that it does not offer, from `signatures.FEATURES`; their checks are `unsupported`.
-    relative: the promise that `tol` is relative to each row's 2-norm, at any scale. Without it the
-        bounds also allow for absolute and max-norm tolerances.
-    jit: whether JAX functions are called under `jax.jit`.
-    strict: whether `refused` and `inconclusive` count as failures.
+    Args:
+        name: what records and baselines call it.
+        backend: "torch" or "jax".
+        modes: per function, the named ways to call it, the usual one first. Each is a dict of keywords,
+            or a `Mode` if it has something to declare:
+            `{"fixed_point": {"plain": {}, "fast": Mode({"memory": 5}, traits=["accelerated"])}}`.
+        traits: those that hold in every mode; `Mode` lists them.
+        lacks: features that it does not offer, from `signatures.FEATURES`; their checks are `unsupported`.
+        relative: the promise that `tol` is relative to each row's 2-norm, at any scale. Without it the
+            bounds also allow for absolute and max-norm tolerances.
+        jit: whether JAX functions are called under `jax.jit`.
+        strict: whether a refusal counts as a failure.
+        **functions: what it offers, such as `fixed_point=solve`. `silva_bench.subjects.signatures` lists
+            the functions and how each is called.
+
+    Raises:
+        InputError: if a declaration is unknown, or a function cannot be called as its name requires.
     """
     if not isinstance(name, str) or not name.strip():
         raise InputError(f"a subject's name must be a non-empty string, not {name!r}")
@@ -70,22 +86,19 @@ def subject(
             raise InputError(f"{key} of subject {name!r} must be a function, not {type(function).__name__}")
     if not isinstance(modes, Mapping | None):
         raise InputError("modes must be a dict, such as {'fixed_point': {'fast': {'solver': 'anderson'}}}")
-    for key, named in (modes or {}).items():
+    for key in modes or {}:
         require_choice("function in modes", key, functions)
-        _check_modes(key, functions[key], named)
+    traits = read_names("traits", traits, TRAITS)
+    _require_applicable(traits, functions)
+    declared = {key: _read_modes(key, functions[key], (modes or {}).get(key), traits) for key in functions}
     for key, function in functions.items():
-        _check_signature(key, function, (modes or {}).get(key) or {"": {}})
-    if isinstance(lacks, str) or not isinstance(lacks, Iterable):
-        raise InputError(f"lacks must be a list of features, not {lacks!r}")
-    lacks = list(lacks)
-    for feature in lacks:
-        require_choice("feature", feature, FEATURES)
+        _check_signature(key, function, declared[key])
     return Subject(
         name=name,
         backend=backend,
         functions=functions,
-        modes=modes or {},
-        lacks=frozenset(lacks),
+        modes=declared,
+        lacks=read_names("lacks", lacks, FEATURES),
         relative=relative,
         jit=jit,
         strict=strict,
@@ -104,13 +117,30 @@ def _check_signature(key: str, function: Callable[..., Any], modes: Modes) -> No
             ) from None
 
 
-def _check_modes(key: str, function: Callable[..., Any], modes: Modes) -> None:
+def _read_modes(
+    key: str, function: Callable[..., Any], modes: Modes | None, traits: Iterable[str]
+) -> dict[str, Mode]:
+    modes = modes or {"": {}}
     if not isinstance(modes, Mapping) or not all(isinstance(value, Mapping) for value in modes.values()):
         raise InputError(f"modes[{key!r}] must map each mode's name to a dict of keywords")
-    for mode, keywords in modes.items():
-        if not isinstance(mode, str):
-            raise InputError(f"a mode's name must be a string, not {mode!r}")
+    shared, declared = [trait for trait in traits if key in TRAITS[trait]], {}
+    for name, keywords in modes.items():
+        if not isinstance(name, str):
+            raise InputError(f"a mode's name must be a string, not {name!r}")
         try:
             inspect.signature(function).bind_partial(**keywords)
-        except TypeError as error:
-            raise InputError(f"mode {mode!r} does not fit {key}: {error}") from None
+            mode = declared[name] = (keywords if isinstance(keywords, Mode) else Mode(keywords)).with_traits(
+                shared
+            )
+            _require_applicable(mode.traits, [key])
+            if key in TAKE_A_TABLEAU:
+                read_method(mode.tableau)
+        except (TypeError, InputError) as error:
+            raise InputError(f"mode {name!r} does not fit {key}: {error}") from None
+    return declared
+
+
+def _require_applicable(traits: Iterable[str], functions: Iterable[str]) -> None:
+    for trait in traits:
+        if set(TRAITS[trait]).isdisjoint(functions):
+            raise InputError(f"the trait {trait!r} applies only to {', '.join(TRAITS[trait])}")

@@ -11,8 +11,7 @@ fixed_point(f, params, z0, *, tol, max_iter)
     after each solve with a report that has `.solve` and `.iterations`.
     A mode declares an approximate gradient with the keyword `backward`: "jfb", "neumann" (option
     terms), "phantom" (options steps, tau), "shine" (option refine_steps) or "unrolled" (`max_iter`
-    Picard steps). A mode named after anderson, broyden or newton is expected to beat Picard, and
-    one named after gmres, krylov or matrix-free to need memory linear in the width.
+    Picard steps). Anything else that a mode promises or excludes is one of the traits of `Mode`.
 
 linear_solve(matvec, params, b, *, tol, max_iter)
     Solves matvec(params, x) = b for one vector, and returns as `fixed_point` does.

@@ -33,7 +33,7 @@ def solve(f, params, z0, *, tol, max_iter, solver="picard"):
         ({"modes": {"fixed_point": {"fast": {"method": "anderson"}}}}, "does not fit fixed_point"),
         ({"modes": ["anderson"]}, "modes must be a dict"),
         ({"modes": {"fixed_point": {1: {}}}}, "name must be a string"),
-        ({"lacks": ["wings"]}, "unknown feature"),
+        ({"lacks": ["wings"]}, "unknown name in lacks"),
         ({"lacks": "dae-gradient-in-time"}, "must be a list"),
         ({"lacks": None}, "must be a list"),
         ({"backend": "JAX"}, "did you mean 'jax'"),

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from silva_bench.checks import modes
 from silva_bench.checks.catalogue import check
 from silva_bench.checks.dae.posed import STEP_SIZE, Y, one_step
 from silva_bench.checks.dae.probes import PROPORTIONAL
@@ -12,9 +13,9 @@ from silva_bench.checks.growth import memory_growth
 from silva_bench.checks.trial import Trial
 from silva_bench.constructions.stage_solver import DENSE_LINEAR_THRESHOLD
 from silva_bench.records import Record
+from silva_bench.subjects.modes import MATRIX_FREE
 from silva_problems.dae_fields import reaction_diffusion_dae
 from silva_problems.daes import matrix_dae
-from silva_reference.tableaux import family_and_stages
 
 ALGEBRAIC_WIDTH = 2
 
@@ -43,7 +44,7 @@ def ridge(trial: Trial) -> Iterator[Record]:
 @check("wide", "dae_step", problems=("manufactured-dae",), slow=True)
 def wide(trial: Trial) -> Iterator[Record]:
     """Step and gradient just below and just above the size at which `auto` turns to GMRES."""
-    stages = family_and_stages(trial.keywords["tableau"])[1]
+    stages = trial.mode.method.stages
     widest_dense = (DENSE_LINEAR_THRESHOLD - ALGEBRAIC_WIDTH) // stages - ALGEBRAIC_WIDTH
     for side, width in (("below", widest_dense), ("above", widest_dense + ALGEBRAIC_WIDTH + 1)):
         posed = one_step(trial, matrix_dae(trial.rng, width, ALGEBRAIC_WIDTH), 0.5)
@@ -54,11 +55,11 @@ def wide(trial: Trial) -> Iterator[Record]:
     "matrix-free-memory",
     "dae_step",
     problems=("reaction-diffusion",),
-    modes=lambda mode, keywords: keywords.get("linear_solver") == "gmres",
+    modes=modes.has(MATRIX_FREE),
     slow=True,
 )
 def matrix_free_memory(trial: Trial) -> Iterator[Record]:
-    """With GMRES, the memory of a step and its gradient is linear in the width."""
+    """In a matrix-free mode, the memory of a step and its gradient is linear in the width."""
 
     def gradient_at(points: int) -> partial:
         # Scaled so that the stage matrix has the same condition at every width.

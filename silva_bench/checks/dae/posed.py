@@ -1,6 +1,7 @@
 """A DAE problem put to a subject, as one step or as a rollout."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -67,7 +68,7 @@ class Posed(Modelled):
         # Scalar problems always get the time, so that they all share one compilation.
         timed = trial.offers("time_dependent") and (problem.time_dependent or problem.equations is SCALAR)
         equations = problem.equations if timed else _clock_stopped(problem.equations)
-        self.method = equations.reference(trial.keywords["tableau"])
+        self.method = replace(equations.reference("backward-euler"), tableau=trial.mode.method.coefficients)
         self.parameters = list(problem.parameters)
         if trial.check.function == "dae_rollout":
             model, clock, self.solves_in_series = self.method.rollout, {TIMES: when}, len(when) - 1

@@ -1,6 +1,6 @@
 """Published stiff problems, to seven digits in every component."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,14 @@ from silva_bench.checks.dae.marching import TIGHT_TOLERANCE, march
 from silva_bench.checks.dae.posed import not_offered
 from silva_bench.checks.trial import Trial, show
 from silva_bench.records import Record
+from silva_bench.subjects.modes import Mode
 from silva_problems.dae_published import PublishedProblem
-from silva_reference.tableaux import family_and_stages
 
 DIGITS = 7
 
 
-def _fits_the_grids(mode: str, keywords: Mapping[str, Any]) -> bool:
-    family, stages = family_and_stages(keywords["tableau"])
-    return family == "radau-iia" and stages >= 3
+def _fits_the_grids(mode: Mode) -> bool:
+    return mode.method.family == "radau-iia" and mode.method.stages >= 3
 
 
 def _digits(trial: Trial) -> Iterator[Record]:
@@ -37,7 +36,7 @@ def _digits(trial: Trial) -> Iterator[Record]:
         expected=show(problem.end_values),
         observed=show(marched.states[-1]),
         details={
-            "tableau": trial.keywords["tableau"],
+            "tableau": trial.mode.method.name,
             "correct_digits": digits,
             "steps": len(marched.states),
             "newton_iterations": marched.newton_iterations,

@@ -34,9 +34,7 @@ def rollout(trial: Trial) -> Iterator[Record]:
     state, *gradients = posed.judge()
     if problem.solution:
         distance = np.abs(posed.reference.output[:, 0] - problem.solution(posed.inputs[TIMES][1:])).max()
-        state = replace(
-            state, details={"tableau": trial.keywords["tableau"], "discretisation_error": distance}
-        )
+        state = replace(state, details={"tableau": trial.mode.method.name, "discretisation_error": distance})
     yield state
     yield trial.compare("first row", posed.result["differential"][0], posed.inputs[Y], trial.bound(tol=0))
     yield from gradients

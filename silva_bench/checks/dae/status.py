@@ -14,7 +14,6 @@ from silva_bench.checks.trial import Trial, worst
 from silva_bench.records import Record, Verdict
 from silva_bench.subjects.dae_signatures import INDEX_REFUSAL
 from silva_problems.daes import scalar_dae
-from silva_reference.tableaux import classical_order
 
 # The constraint has no real root once y has fallen below zero.
 DRAINING = scalar_dae("y' = -1, z^2 = y", {"1": -1}, {"z^2": 1, "y": -1}, 1.0, 1.0)
@@ -35,7 +34,7 @@ def no_root(trial: Trial) -> Iterator[Record]:
         "no root at the endpoint": one_step(trial, DRAINING, 1.03, y=[1.0, 1.0]),
         "NaN start": Posed(trial, PARABOLA, [[1.0], [np.nan]], [[1.0], [1.0]], (0.0, 0.1)),
     }
-    if classical_order(trial.keywords["tableau"]) == 1:
+    if trial.mode.method.name in ("backward-euler", "radau-iia-1"):
         cases["blow-up"] = one_step(trial, GROWTH, 0.5)
     for label, posed in cases.items():
         yield trial.must_fail(label, partial(_claimed, posed))

@@ -10,9 +10,10 @@ from silva_bench.checks.dae.marching import TIGHT_TOLERANCE, March, march
 from silva_bench.checks.dae.posed import not_offered
 from silva_bench.checks.trial import Trial
 from silva_bench.records import Record, Verdict
+from silva_bench.subjects.modes import Mode
 from silva_problems.dae_fields import HALF_WIDTH, fisher_kpp
 from silva_problems.daes import CIRCLE, DaeProblem, kaps, prothero_robinson
-from silva_reference.tableaux import classical_order, family_and_stages, stiff_order
+from silva_reference.tableaux import stiff_order
 
 # Orders are whole numbers, so a slope is right if it rounds to the expected one.
 ORDER_BOUND = 0.5
@@ -73,8 +74,8 @@ def judge_order(
 
 def _settings_and_work(trial: Trial, marches: Sequence[March], tol: float) -> dict[str, Any]:
     return {
-        "tableau": trial.keywords["tableau"],
-        "settings": {**trial.keywords, "tol": tol},
+        "tableau": trial.mode.method.name,
+        "settings": {**trial.mode, "tol": tol},
         "steps": [len(each.states) for each in marches],
         "newton_iterations": [each.newton_iterations for each in marches],
         "stage_residuals": [each.stage_residual for each in marches],
@@ -104,7 +105,7 @@ def _study(
 @check("order", "dae_rollout", problems=("circle",), cross="modes", thorough="longer")
 def order(trial: Trial) -> Iterator[Record]:
     """The error on the circle DAE falls at the tableau's order, on even and uneven grids, with no floor."""
-    expected = classical_order(trial.keywords["tableau"])
+    expected = trial.mode.method.order
     for uneven in (False, True):
         yield from _study(trial, CIRCLE, expected, TIGHT_TOLERANCE, TIGHT_TOLERANCE, uneven)
 
@@ -113,24 +114,25 @@ def order(trial: Trial) -> Iterator[Record]:
     "stiff-order",
     "dae_rollout",
     problems=("prothero-robinson",),
+    modes=lambda mode: mode.method.own is None,
     options=("time_dependent",),
     slow=True,
     thorough="longer",
 )
 def order_reduction(trial: Trial) -> Iterator[Record]:
     """On the Prothero-Robinson problem with L = -1e5 the order drops exactly as theory says."""
-    problem, expected = prothero_robinson(-STIFFNESS, end=6.0), stiff_order(trial.keywords["tableau"])
+    problem, expected = prothero_robinson(-STIFFNESS, end=6.0), stiff_order(trial.mode.method.name)
     yield from _study(trial, problem, expected, STIFF_TOLERANCE, STIFF_TOLERANCE / STIFFNESS)
 
 
-def _stiffly_accurate(mode: str, keywords: Mapping[str, Any]) -> bool:
-    return family_and_stages(keywords["tableau"])[0] in ("radau-iia", "lobatto-iiic")
+def _stiffly_accurate(mode: Mode) -> bool:
+    return mode.method.family in ("radau-iia", "lobatto-iiic")
 
 
 @check("singular-perturbation", "dae_rollout", problems=("kaps",), modes=_stiffly_accurate, thorough="only")
 def singular_perturbation(trial: Trial) -> Iterator[Record]:
     """Radau IIA and Lobatto IIIC keep their full order on the Kaps problem with epsilon = 1e-5."""
-    problem, expected = kaps(1 / STIFFNESS, end=2.0), classical_order(trial.keywords["tableau"])
+    problem, expected = kaps(1 / STIFFNESS, end=2.0), trial.mode.method.order
     yield from not_offered(trial, problem) or _study(
         trial, problem, expected, STIFF_TOLERANCE, STIFF_TOLERANCE
     )
@@ -140,7 +142,7 @@ def singular_perturbation(trial: Trial) -> Iterator[Record]:
     "space-order",
     "dae_rollout",
     problems=("fisher-kpp",),
-    modes=lambda mode, keywords: classical_order(keywords["tableau"]) >= 4,
+    modes=lambda mode: mode.method.order >= 4,
     options=("time_dependent",),
     slow=True,
 )

@@ -10,13 +10,14 @@ from silva_bench.checks.catalogue import check
 from silva_bench.checks.equilibrium.posed import Posed
 from silva_bench.checks.trial import Trial, describe, worst
 from silva_bench.records import Record, Verdict
+from silva_bench.subjects.modes import ACCELERATED, USES_HISTORY
 from silva_problems.fixed_points import BATCH, WIDTH, mixed_params, saturating
 
 
 @check(
     "acceleration",
     "fixed_point",
-    modes=modes.both(modes.solves, modes.solver_is("anderson", "broyden", "newton", "auto")),
+    modes=modes.both(modes.solves, modes.has(ACCELERATED)),
     cross="modes",
 )
 def acceleration(trial: Trial) -> Iterator[Record]:
@@ -51,7 +52,7 @@ def tiny_steps(trial: Trial) -> Iterator[Record]:
     "history",
     "fixed_point",
     options=("history",),
-    modes=modes.both(modes.exact, modes.solver_is("anderson", "broyden")),
+    modes=modes.both(modes.exact, modes.has(USES_HISTORY)),
 )
 def history(trial: Trial) -> Iterator[Record]:
     """A history far above the dimension still finds the root, and differs from a short one."""
@@ -77,12 +78,12 @@ def monitor(trial: Trial) -> Iterator[Record]:
 @check(
     "misspelling",
     "fixed_point",
-    modes=lambda mode, keywords: isinstance(keywords.get("solver"), str),
+    modes=lambda mode: isinstance(mode.get("solver"), str),
     slow=True,
 )
 def misspelling(trial: Trial) -> Iterator[Record]:
     """A misspelt solver name is an error."""
-    name = trial.keywords["solver"] + "x"
+    name = trial.mode["solver"] + "x"
     try:
         Posed(trial, *saturating(trial.rng)).solve(solver=name, max_iter=AMPLE)
     except Exception as error:

@@ -51,7 +51,7 @@ def _details(posed: Posed, answer: Answer, contraction: float, products: int) ->
         np.concatenate(list(map(np.ravel, blocks))) for blocks in (answer["gradients"], exact)
     )
     return {
-        "policy": posed.trial.keywords["backward"],
+        "policy": posed.trial.mode.backward,
         "contraction": contraction,
         "bias": relative_error(observed, expected),
         "adjoint_products": products,

@@ -10,6 +10,7 @@ from silva_bench.checks.equilibrium.posed import Posed
 from silva_bench.checks.growth import LOOSE, memory_growth
 from silva_bench.checks.trial import Trial
 from silva_bench.records import Record
+from silva_bench.subjects.modes import MATRIX_FREE
 from silva_problems.fixed_points import ring, ring_map, saturating
 
 REPEATS = 4
@@ -33,7 +34,7 @@ def memory_iterations(trial: Trial) -> Iterator[Record]:
     )
 
 
-@check("memory-width", "fixed_point", modes=modes.both(modes.exact, modes.matrix_free), slow=True)
+@check("memory-width", "fixed_point", modes=modes.both(modes.exact, modes.has(MATRIX_FREE)), slow=True)
 def memory_width(trial: Trial) -> Iterator[Record]:
     """In a matrix-free mode, peak memory grows linearly with the width: there is no hidden dense Jacobian."""
     narrow, wide = (_ring_solve(trial, (1, width), 0.3) for width in (256, 1024))

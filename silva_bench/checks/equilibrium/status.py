@@ -12,6 +12,7 @@ from silva_bench.checks.equilibrium.posed import Posed
 from silva_bench.checks.trial import NotConverged, Trial
 from silva_bench.frameworks import Array
 from silva_bench.records import Record, Verdict
+from silva_bench.subjects.modes import ONE_EVALUATION
 from silva_problems.fixed_points import mixed_map, mixed_params, saturating
 
 # Evaluations outside the loop: a shape probe, the first residual, the final one, one for the gradient.
@@ -98,10 +99,10 @@ def reported_residual(trial: Trial) -> Iterator[Record]:
     "reported-iterations",
     "fixed_point",
     backends=("torch",),
-    modes=modes.both(modes.solves, modes.solver_is("picard", "anderson")),
+    modes=modes.both(modes.solves, modes.has(ONE_EVALUATION)),
 )
 def reported_iterations(trial: Trial) -> Iterator[Record]:
-    """Picard's and Anderson's reported iterations match the evaluations counted from outside."""
+    """With one evaluation per iteration, the reported iterations match a count taken from outside."""
     calls: list[None] = []
 
     def counted(xp: Any, params: tuple[Array, ...], z: Array) -> Array:

@@ -12,6 +12,7 @@ from silva_bench.checks.physics import calling
 from silva_bench.checks.trial import Trial
 from silva_bench.frameworks import Array
 from silva_bench.records import Record, Verdict
+from silva_bench.subjects.modes import MATRIX_FREE
 from silva_problems import OdeProblem
 from silva_problems.fixed_points import matrix_with_norm
 from silva_problems.registry import numpy_namespace
@@ -138,7 +139,7 @@ def jacobian_penalty(trial: Trial) -> Iterator[Record]:
     )
 
 
-@check("memory-width", "physics_loss", modes=modes.both(modes.exact, modes.matrix_free), slow=True)
+@check("memory-width", "physics_loss", modes=modes.both(modes.exact, modes.has(MATRIX_FREE)), slow=True)
 def memory_width(trial: Trial) -> Iterator[Record]:
     """In a matrix-free mode, the peak memory of the loss and its gradient grows linearly with the width."""
 

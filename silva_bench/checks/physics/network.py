@@ -137,7 +137,7 @@ class Network:
 def terms(trial: Trial) -> Iterator[Record]:
     """The prediction, its time derivative and each loss term, which no backward policy may change."""
     network = Network(trial)
-    shared = trial.subject.compiles and trial.keywords.get("backward") != "shine"
+    shared = trial.subject.compiles and trial.mode.backward != "shine"
     yield from network.judge_values(network.differentiate() if shared else network.run(calling.evaluate))
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from silva_bench.frameworks import Array
+from silva_bench.subjects.modes import MATRIX_FREE, Mode
 from silva_bench.subjects.ours import public_module
 from silva_reference.tableaux import tableau as coefficients
 
@@ -83,7 +84,7 @@ FUNCTIONS = {"dae_step": dae_step, "dae_rollout": dae_rollout}
 MODES = {
     "dae_step": {
         "gauss-2": {"tableau": "gauss-2"},
-        "gauss-2-gmres": {"tableau": "gauss-2", **KRYLOV},
+        "gauss-2-gmres": Mode({"tableau": "gauss-2", **KRYLOV}, traits=[MATRIX_FREE]),
         "backward-euler-flagged": {"tableau": "backward-euler", "on_failure": "ignore"},
     },
     "dae_rollout": {

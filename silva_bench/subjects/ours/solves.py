@@ -5,6 +5,14 @@ from functools import partial
 from typing import Any
 
 from silva_bench.frameworks import Array
+from silva_bench.subjects.modes import (
+    ACCELERATED,
+    IGNORES_ADJOINT_FAILURE,
+    MATRIX_FREE,
+    ONE_EVALUATION,
+    USES_HISTORY,
+    Mode,
+)
 from silva_bench.subjects.ours import public_module
 
 Function = Callable[..., Array]
@@ -109,23 +117,28 @@ def physics_loss(
 FUNCTIONS = {"fixed_point": fixed_point, "linear_solve": linear_solve, "physics_loss": physics_loss}
 MODES = {
     "fixed_point": {
-        "auto": {},
-        "picard": {"solver": "picard", "backward_solver": "picard"},
-        "anderson": {"solver": "anderson", "backward_solver": "gmres"},
-        "broyden": {"solver": "broyden", "backward_solver": "dense"},
-        "newton": {"solver": "newton"},
-        "newton-krylov": {"solver": "newton_krylov"},
-        "flagged": {"on_failure": "ignore"},
+        "auto": Mode(traits=[ACCELERATED]),
+        "picard": Mode({"solver": "picard", "backward_solver": "picard"}, traits=[ONE_EVALUATION]),
+        "anderson": Mode(
+            {"solver": "anderson", "backward_solver": "gmres"},
+            traits=[ACCELERATED, MATRIX_FREE, USES_HISTORY, ONE_EVALUATION],
+        ),
+        "broyden": Mode(
+            {"solver": "broyden", "backward_solver": "dense"}, traits=[ACCELERATED, USES_HISTORY]
+        ),
+        "newton": Mode({"solver": "newton"}, traits=[ACCELERATED]),
+        "newton-krylov": Mode({"solver": "newton_krylov"}, traits=[ACCELERATED, MATRIX_FREE]),
+        "flagged": Mode({"on_failure": "ignore"}, traits=[IGNORES_ADJOINT_FAILURE]),
         "jfb": {"backward": "jfb"},
-        "neumann": {"backward": "neumann", "solver": "picard"},
-        "phantom": {"backward": "phantom", "solver": "picard"},
-        "shine": {"backward": "shine", "solver": "broyden"},
+        "neumann": Mode({"backward": "neumann", "solver": "picard"}, traits=[ONE_EVALUATION]),
+        "phantom": Mode({"backward": "phantom", "solver": "picard"}, traits=[ONE_EVALUATION]),
+        "shine": Mode({"backward": "shine", "solver": "broyden"}, traits=[ACCELERATED]),
         "unrolled": {"backward": "unrolled", "on_failure": "ignore"},
     },
     "physics_loss": {
         "auto": {},
         "dense": {"derivative_mode": "dense"},
-        "matrix-free": {"derivative_mode": "matrix_free"},
+        "matrix-free": Mode({"derivative_mode": "matrix_free"}, traits=[MATRIX_FREE]),
         "jfb": {"backward": "jfb"},
         "shine": {"backward": "shine"},
     },

@@ -6,6 +6,7 @@ from typing import Any
 import jaxopt
 
 from silva_bench.subjects import subject
+from silva_bench.subjects.modes import ACCELERATED, Mode
 
 
 def fixed_point(f: Any, params: Any, z0: Any, *, tol: float, max_iter: int, solver: Any) -> Any:
@@ -23,7 +24,7 @@ SUBJECT = subject(
     modes={
         "fixed_point": {
             "picard": {"solver": jaxopt.FixedPointIteration},
-            "anderson": {"solver": jaxopt.AndersonAcceleration},
+            "anderson": Mode({"solver": jaxopt.AndersonAcceleration}, traits=[ACCELERATED]),
         }
     },
 )

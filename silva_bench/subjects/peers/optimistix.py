@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optimistix
 
 from silva_bench.subjects import subject
+from silva_bench.subjects.modes import ACCELERATED, Mode
 
 
 def fixed_point(
@@ -60,5 +61,7 @@ SUBJECT = subject(
     backend="jax",
     fixed_point=fixed_point,
     physics_loss=physics_loss,
-    modes={"fixed_point": {"picard": {}, "newton": {"solver": optimistix.Newton}}},
+    modes={
+        "fixed_point": {"picard": {}, "newton": Mode({"solver": optimistix.Newton}, traits=[ACCELERATED])}
+    },
 )

@@ -10,6 +10,7 @@ from torch.nn.functional import linear
 
 from silva_bench.subjects import subject
 from silva_bench.subjects.dae_signatures import PURE_ODE, rollout_of
+from silva_bench.subjects.modes import ACCELERATED, MATRIX_FREE, ONE_EVALUATION, USES_HISTORY, Mode
 from silva_reference import tableaux
 
 
@@ -163,7 +164,7 @@ def adversarial_loss(discriminator: Any, params: Any, residual: Any, **options: 
 DAE_MODES = {
     "backward-euler": {"tableau": "backward-euler"},
     "gauss-2": {"tableau": "gauss-2"},
-    "gauss-2-gmres": {"tableau": "gauss-2", "linear_solver": "gmres"},
+    "gauss-2-gmres": Mode({"tableau": "gauss-2", "linear_solver": "gmres"}, traits=[MATRIX_FREE]),
 }
 SUBJECT = subject(
     name="silva-networks",
@@ -177,12 +178,16 @@ SUBJECT = subject(
     adversarial_loss=adversarial_loss,
     lacks=[PURE_ODE],
     modes={
-        "fixed_point": {name: {"solver": name} for name in ("picard", "anderson", "broyden")}
+        "fixed_point": {
+            "picard": Mode({"solver": "picard"}, traits=[ONE_EVALUATION]),
+            "anderson": Mode({"solver": "anderson"}, traits=[ACCELERATED, USES_HISTORY, ONE_EVALUATION]),
+            "broyden": Mode({"solver": "broyden"}, traits=[ACCELERATED, USES_HISTORY]),
+        }
         | {name: {"backward": name} for name in ("jfb", "neumann", "phantom", "unrolled")}
-        | {"shine": {"backward": "shine", "solver": "broyden"}},
+        | {"shine": Mode({"backward": "shine", "solver": "broyden"}, traits=[ACCELERATED])},
         "physics_loss": {
             "dense": {"derivative_mode": "dense"},
-            "matrix-free": {"derivative_mode": "matrix_free"},
+            "matrix-free": Mode({"derivative_mode": "matrix_free"}, traits=[MATRIX_FREE]),
         },
         "dae_step": DAE_MODES,
         "dae_rollout": DAE_MODES,

@@ -5,6 +5,7 @@ from typing import Any
 from torchdeq import get_deq
 
 from silva_bench.subjects import subject
+from silva_bench.subjects.modes import ACCELERATED, Mode
 
 
 def fixed_point(
@@ -46,8 +47,8 @@ SUBJECT = subject(
     modes={
         "fixed_point": {
             "picard": {"solver": "fixed_point_iter"},
-            "anderson": {"solver": "anderson"},
-            "broyden": {"solver": "broyden"},
+            "anderson": Mode({"solver": "anderson"}, traits=[ACCELERATED]),
+            "broyden": Mode({"solver": "broyden"}, traits=[ACCELERATED]),
             "jfb": {"solver": "fixed_point_iter", "backward": "jfb"},
             "phantom": {"solver": "fixed_point_iter", "backward": "phantom"},
         }

@@ -1,0 +1,105 @@
+"""A mode: the keywords that a subject's function is called with, and what it declares about itself."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from silva_bench.errors import InputError, require_choice
+from silva_bench.subjects.methods import Method, read_method
+
+ACCELERATED = "accelerated"
+MATRIX_FREE = "matrix-free"
+USES_HISTORY = "uses-history"
+ONE_EVALUATION = "one-evaluation-per-iteration"
+APPROXIMATE_GRADIENT = "approximate-gradient"
+IGNORES_ADJOINT_FAILURE = "ignores-adjoint-failure"
+POSITIVE_DEFINITE = "symmetric-positive-definite"
+NO_CONSTRAINTS = "no-constraints"
+
+# The functions that each trait says something about.
+TRAITS = {
+    ACCELERATED: ("fixed_point",),
+    MATRIX_FREE: ("fixed_point", "physics_loss", "dae_step", "dae_rollout"),
+    USES_HISTORY: ("fixed_point",),
+    ONE_EVALUATION: ("fixed_point",),
+    APPROXIMATE_GRADIENT: ("fixed_point", "physics_loss"),
+    IGNORES_ADJOINT_FAILURE: ("fixed_point",),
+    POSITIVE_DEFINITE: ("linear_solve",),
+    NO_CONSTRAINTS: ("dae_step", "dae_rollout"),
+}
+POLICIES = ("implicit", "jfb", "neumann", "phantom", "shine", "unrolled")
+
+
+class Mode(Mapping[str, Any]):
+    """One way to call a subject's function. It reads as the dict of its keywords.
+
+    Args:
+        keywords: passed to the function in every call.
+        traits: what holds in this mode. The first four add checks, and the others withhold some.
+            "accelerated": it needs far fewer iterations than Picard's method.
+            "matrix-free": its memory is linear in the width.
+            "uses-history": its option `history` changes the iteration.
+            "one-evaluation-per-iteration": its reported iterations count the calls of the map.
+            "approximate-gradient": its gradient follows none of the formulas that `backward` can name.
+            "ignores-adjoint-failure": it returns an adjoint that did not converge, as it was told to.
+            "symmetric-positive-definite": it solves only such linear systems.
+            "no-constraints": it steps only ODEs.
+        backward: the formula of its gradient: "implicit" (the exact one), "jfb", "neumann", "phantom",
+            "shine" or "unrolled". Default: the keyword `backward`, or else "implicit".
+        tableau: its Runge-Kutta method, as a name such as "radau-iia-3" or as a dict of the coefficients
+            "a", "b" and "c" and the "order". Default: the keyword `tableau`.
+    """
+
+    def __init__(
+        self,
+        keywords: Mapping[str, Any] | None = None,
+        *,
+        traits: Iterable[str] = (),
+        backward: str | None = None,
+        tableau: str | Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(keywords, Mapping | None):
+            raise InputError(f"a mode's keywords must be a dict, not {keywords!r}")
+        self.keywords = dict(keywords or {})
+        self.traits = read_names("traits", traits, TRAITS)
+        self.backward = self.keywords.get("backward", "implicit") if backward is None else backward
+        self.tableau = self.keywords.get("tableau") if tableau is None else tableau
+        if self.backward not in POLICIES:
+            raise InputError(
+                f"unknown gradient backward={self.backward!r}; choose from {', '.join(POLICIES)}. If that "
+                "keyword is your function's own, say what it computes: Mode(keywords, backward='implicit')"
+            )
+
+    def __getitem__(self, keyword: str) -> Any:
+        return self.keywords[keyword]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keywords)
+
+    def __len__(self) -> int:
+        return len(self.keywords)
+
+    def __repr__(self) -> str:
+        return f"Mode({self.keywords!r}, traits={sorted(self.traits)}, backward={self.backward!r})"
+
+    @property
+    def exact(self) -> bool:
+        """Whether its gradient claims to be the derivative."""
+        return self.backward == "implicit" and APPROXIMATE_GRADIENT not in self.traits
+
+    @property
+    def method(self) -> Method:
+        return read_method(self.tableau)
+
+    def with_traits(self, traits: Iterable[str]) -> "Mode":
+        """This mode with further traits."""
+        traits = self.traits.union(traits)
+        return Mode(self.keywords, traits=traits, backward=self.backward, tableau=self.tableau)
+
+
+def read_names(argument: str, names: Iterable[str], known: Iterable[str]) -> frozenset[str]:
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise InputError(f"{argument} must be a list of names, not {names!r}")
+    names = list(names)
+    for name in names:
+        require_choice(f"name in {argument}:", name, known)
+    return frozenset(names)
