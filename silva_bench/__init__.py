@@ -8,7 +8,7 @@ from silva_bench.errors import ConvergenceError, ConvergenceWarning, InputError
 if TYPE_CHECKING:
     from silva_bench.pytest_plugin import verify_tests
     from silva_bench.reporting import load_results
-    from silva_bench.subjects import subject
+    from silva_bench.subjects import Mode, subject
     from silva_bench.usercode import check_gradient, check_transition
     from silva_problems import FixedPointProblem, OdeProblem
 
@@ -18,6 +18,7 @@ __all__ = [
     "ConvergenceWarning",
     "FixedPointProblem",
     "InputError",
+    "Mode",
     "OdeProblem",
     "__version__",
     "check_gradient",
@@ -30,6 +31,7 @@ __all__ = [
 # Imported on first use, so that the command line and the pytest plug-in start without NumPy or pandas.
 _HOMES = {
     "FixedPointProblem": "silva_problems",
+    "Mode": "silva_bench.subjects",
     "OdeProblem": "silva_problems",
     "check_gradient": "silva_bench.usercode",
     "check_transition": "silva_bench.usercode",

@@ -43,6 +43,8 @@ class DaeProblem(Problem):
     algebraic: tuple[float, ...] = ()
     end: float = 1.0
     """The span starts at 0."""
+    times: tuple[float, ...] | None = None
+    """An increasing grid from 0 for rollouts to step along, if even steps over the span would not do."""
     time_dependent: bool = False
     solution: Callable[[np.ndarray], np.ndarray] | None = None
     """Times (M,) to states (M, n + m), y before z."""
@@ -58,6 +60,7 @@ def as_dae(ode: OdeProblem) -> DaeProblem:
         equations=Equations(lambda xp, params, t, y, z: ode.dynamics(xp, xp.reshape(t + origin, (1,)), y)),
         differential=ode.initial_state,
         end=end - origin,
+        times=ode.times and tuple(time - origin for time in ode.times),
         time_dependent=bool(np.ptp(slopes, axis=0).any()),
         solution=lambda times: ode.solution(times + origin),
     )

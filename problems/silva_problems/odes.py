@@ -18,6 +18,8 @@ class OdeProblem(Problem):
     span: tuple[float, float]
     solution: Callable[[np.ndarray], np.ndarray]
     """Times (M,) to states (M, n)."""
+    times: tuple[float, ...] | None = None
+    """An increasing grid from the span's start for rollouts to step along, if even steps would not do."""
     exponentials: tuple[np.ndarray, np.ndarray] | None = None
     """Rates (k,) and amplitudes (k, n), if the solution is exp(t * rates) @ amplitudes."""
     constructions = ("physics", "dae")

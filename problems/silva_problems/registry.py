@@ -1,9 +1,12 @@
 """The problem registry. One name may have several forms, such as an ODE and its DAE."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, TypeVar
 
 from array_api_compat import device
+
+from silva_problems.namespace import with_layers
 
 Array = Any
 Namespace = Any
@@ -15,6 +18,8 @@ class Problem:
 
     name: str
     summary: str = ""
+    in_gate: bool = True
+    """Whether `verify` runs it unasked. The benchmarks' problems run there only when named."""
     constructions: ClassVar[tuple[str, ...]] = ()
 
 
@@ -39,11 +44,12 @@ def all_problems() -> list[Problem]:
     return list(_REGISTERED.values())
 
 
+@cache
 def numpy_namespace() -> Namespace:
-    """NumPy as equations expect it: with the array API's names, which NumPy 1.26 lacks."""
+    """NumPy as equations expect it: with the layers, and the array API's names, which NumPy 1.26 lacks."""
     import array_api_compat.numpy
 
-    return array_api_compat.numpy
+    return with_layers(array_api_compat.numpy)
 
 
 def constant(xp: Namespace, values: Any, like: Array) -> Array:

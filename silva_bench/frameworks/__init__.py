@@ -1,19 +1,23 @@
-"""Arrays, derivatives and compilation for checks, straight from each framework.
+"""The harness's one way into torch and JAX: arrays, derivatives, compilation, time and memory.
 
 Nothing here uses `silva_bench.backends`, so a fault there cannot hide itself.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from silva_bench.frameworks.meters import Call, Prepare, host_peak_bytes
+
 Array = Any
 Tree = Any
+Build = Callable[[], tuple[Any, ...]]
+"""Returns `(loss, params, *inputs)`. `loss(params, *inputs)` is a scalar, or a dict of terms to add up."""
 
 
 def tree_map(function: Callable[[Any], Any], tree: Tree) -> Tree:
@@ -28,6 +32,7 @@ class Arrays(ABC):
     """One framework at one dtype on one device. Use it inside `scope`."""
 
     xp: Any
+    """The array API, and the layers of `silva_problems.namespace.LAYERS`."""
 
     def __init__(self, dtype: str, device: str) -> None:
         self.dtype, self.device = dtype, device
@@ -105,6 +110,64 @@ class Arrays(ABC):
     def compilations(self) -> AbstractContextManager[list[str]]:
         """Collects one entry for each program compiled inside it; an eager framework has none."""
         return nullcontext([])
+
+    @abstractmethod
+    def value_and_gradient(self, build: Build, jit: bool = True, timed: bool = True) -> Prepare:
+        """Calls that return the loss and a list of its gradients, one for each trainable array.
+
+        Where a call could write to its inputs, each gets its own from `build`. A call that is not `timed`
+        may be compiled in haste.
+        """
+
+    @abstractmethod
+    def value(self, function: Callable[..., Array], *inputs: Tree) -> Call:
+        """A call that evaluates `function(*inputs)`, which writes to none of them, and nothing else."""
+
+    @abstractmethod
+    def trainable(self, params: Any) -> list[Array]:
+        """The arrays that get a gradient, in an array, a module or a container of them."""
+
+    @abstractmethod
+    def on_host(self, array: Array) -> bool: ...
+
+    @abstractmethod
+    def default_device(self) -> AbstractContextManager[Any]:
+        """Inside it, code that names no device makes its arrays on this one."""
+
+    @abstractmethod
+    def start_cold(self) -> None:
+        """Finish the framework's own start-up and drop what it has compiled, before timing a first call."""
+
+    def peak_bytes(self, call: Call) -> int | None:
+        """The most memory that a warmed call holds at once on this device, if anything here can see it."""
+        if self.device != "cpu":
+            return self._device_peak_bytes(call)
+        return host_peak_bytes(call) if self._host_meter_sees_arrays else None
+
+    @abstractmethod
+    def _device_peak_bytes(self, call: Call) -> int | None: ...
+
+    @cached_property
+    def _host_meter_sees_arrays(self) -> bool:
+        """On AArch64 torch takes tensors from a pool of its own, and every peak would look constant."""
+        array = self.native(np.ones(2**16))
+        double = self.value(lambda x: 2 * x, array)
+        double()
+        return host_peak_bytes(double) >= array.nbytes
+
+    def noted(self, note: Callable[[], None], result: Array) -> Array:
+        """`result`, calling `note` whenever it is computed, compiled or not."""
+        note()
+        return result
+
+    def observe(self, call: Call) -> None:
+        """Make a call for the sake of its monitors and notes, and return when all have run."""
+        call()
+
+
+def total(loss: Any) -> Array:
+    """The scalar that a `Build`'s loss stands for."""
+    return (sum(loss.values()) if isinstance(loss, Mapping) else loss).reshape(())
 
 
 @cache

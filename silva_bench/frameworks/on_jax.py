@@ -1,11 +1,17 @@
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, partial
+from typing import Any
 
+import equinox
 import jax
 import numpy as np
 
-from silva_bench.frameworks import Array, Arrays, Tree
+from silva_bench.frameworks import Array, Arrays, Build, Tree, total
+from silva_bench.frameworks.jax_notes import noted
+from silva_bench.frameworks.meters import Call, Prepare
 from silva_bench.running.xla import jax_device, quick_compilation
+from silva_problems.namespace import with_layers
 
 
 def configure(dtype: str, device: str) -> dict[str, object]:
@@ -26,7 +32,13 @@ def _update(flags: dict[str, object]) -> dict[str, object]:
 
 
 class FrameworkArrays(Arrays):
-    xp = jax.numpy
+    xp = with_layers(
+        jax.numpy,
+        gelu=partial(jax.nn.gelu, approximate=False),
+        sigmoid=jax.nn.sigmoid,
+        softmax=jax.nn.softmax,
+        conv2d=lambda x, kernel: jax.lax.conv(x, kernel, (1, 1), "SAME"),
+    )
 
     def _from_numpy(self, array: np.ndarray) -> Array:
         return jax.device_put(array, jax_device(self.device))
@@ -79,3 +91,72 @@ class FrameworkArrays(Arrays):
             yield events
         finally:
             jax.monitoring.unregister_event_duration_listener(listen)
+
+    def value_and_gradient(self, build: Build, jit: bool = True, timed: bool = True) -> Prepare:
+        def prepare() -> Call:
+            loss, params, *inputs = build()
+            learned, rest = equinox.partition(params, equinox.is_inexact_array)
+            leaves, structure = jax.tree.flatten(learned)
+
+            @jax.value_and_grad
+            def both(leaves: list[Array], *inputs: Tree) -> Array:
+                return total(loss(equinox.combine(structure.unflatten(leaves), rest), *inputs))
+
+            arguments = jax.block_until_ready((jax.device_put(leaves), *inputs))
+            if jit:
+                return _Program(both, arguments, None if timed else quick_compilation())
+            return lambda: jax.block_until_ready(both(*arguments))
+
+        # A compiled program cannot change its inputs.
+        return cache(prepare) if jit else prepare
+
+    def value(self, function: Callable[..., Array], *inputs: Tree) -> Call:
+        return _Program(function, inputs)
+
+    def trainable(self, params: Any) -> list[Array]:
+        return [leaf for leaf in jax.tree.leaves(params) if equinox.is_inexact_array(leaf)]
+
+    def on_host(self, array: Array) -> bool:
+        return all(device.platform == "cpu" for device in jax.device_put(array).devices())
+
+    def default_device(self) -> AbstractContextManager[Any]:
+        return jax.default_device(jax_device(self.device))
+
+    def start_cold(self) -> None:
+        self.value(lambda x: x + 1, self.native(1))()
+        jax.clear_caches()
+
+    def _device_peak_bytes(self, call: Call) -> int | None:
+        # The device allocator's peak cannot be reset, but XLA plans every buffer of a program ahead.
+        if not isinstance(call, _Program):
+            return None
+        plan = call.compiled.lower(*call.arguments).compile().memory_analysis()
+        return plan.temp_size_in_bytes + plan.output_size_in_bytes
+
+    def noted(self, note: Callable[[], None], result: Array) -> Array:
+        return noted(note, result)
+
+    def observe(self, call: Call) -> None:
+        call()
+        # Callbacks may still be pending when the outputs are ready.
+        jax.effects_barrier()
+
+
+class _Program:
+    """A call that is compiled when first made, and waits for its outputs."""
+
+    def __init__(self, function: Callable[..., Tree], inputs: Tree, options: Any = None) -> None:
+        self.function, self.inputs, self.options = function, inputs, options
+        self.compiled: Any = None
+
+    def __call__(self) -> Tree:
+        if self.compiled is None:
+            self._trace()
+        return self.outputs.unflatten(jax.block_until_ready(self.compiled(*self.arguments)))
+
+    def _trace(self) -> None:
+        traced, shapes = jax.make_jaxpr(self.function, return_shape=True)(*self.inputs)
+        # Captured arrays become arguments: XLA would do a constant's share of the work while compiling.
+        self.arguments = [jax.device_put(traced.consts), *jax.tree.leaves(self.inputs)]
+        self.compiled = jax.jit(partial(jax.core.eval_jaxpr, traced.jaxpr), compiler_options=self.options)
+        self.outputs = jax.tree.structure(shapes)

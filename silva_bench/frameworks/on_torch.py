@@ -1,19 +1,33 @@
 """Plain autograd rather than `torch.func`, because that is what every library supports."""
 
 import gc
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 from array_api_compat import torch as namespace
 from torch.autograd import forward_ad
+from torch.nn import functional
+from torch.utils import _pytree as pytree
 
-from silva_bench.frameworks import Array, Arrays, Tree
+from silva_bench.frameworks import Array, Arrays, Build, Tree, total
+from silva_bench.frameworks.meters import Call, Prepare
+from silva_problems.namespace import NORM_EPSILON, with_layers
 
 
 class FrameworkArrays(Arrays):
-    xp = namespace
+    xp = with_layers(
+        namespace,
+        linear=functional.linear,
+        gelu=functional.gelu,
+        sigmoid=torch.sigmoid,
+        softmax=lambda x: torch.softmax(x, -1),
+        conv2d=lambda x, kernel: functional.conv2d(x, kernel, padding="same"),
+        group_norm=lambda x, groups: functional.group_norm(x, groups, eps=NORM_EPSILON),
+    )
 
     def _from_numpy(self, array: np.ndarray) -> Array:
         # Not `from_numpy`: torch's own allocations are aligned for its kernels.
@@ -69,3 +83,65 @@ class FrameworkArrays(Arrays):
 
     def live_arrays(self) -> int:
         return sum(type(item) is torch.Tensor for item in gc.get_objects())
+
+    def value_and_gradient(self, build: Build, jit: bool = True, timed: bool = True) -> Prepare:
+        def prepare() -> Call:
+            loss, params, *inputs = build()
+            # As in `check_gradient`, a bare tensor is differentiated whether or not it asks to be.
+            params = pytree.tree_map_only(torch.Tensor, _differentiable, params)
+            leaves = self.trainable(params)
+
+            def call() -> tuple[Array, list[Array]]:
+                value = total(loss(params, *inputs))
+                return value.detach(), [*torch.autograd.grad(value, leaves, materialize_grads=True)]
+
+            self._wait()
+            return self.value(call)
+
+        return prepare
+
+    def value(self, function: Callable[..., Any], *inputs: Tree) -> Call:
+        def call() -> Any:
+            result = function(*inputs)
+            self._wait()
+            return result
+
+        return call
+
+    def _wait(self) -> None:
+        if self.device != "cpu":
+            torch.accelerator.synchronize(self.device)
+
+    def trainable(self, params: Any) -> list[Array]:
+        found: list[torch.Tensor] = []
+        for leaf in pytree.tree_leaves(params):
+            if isinstance(leaf, torch.nn.Module):
+                found += [weight for weight in leaf.parameters() if weight.requires_grad]
+            elif isinstance(leaf, torch.Tensor) and leaf.is_floating_point():
+                found.append(leaf)
+        return list(dict.fromkeys(found))
+
+    def on_host(self, array: Array) -> bool:
+        return array.is_cpu
+
+    def default_device(self) -> AbstractContextManager[Any]:
+        return torch.device(self.device)
+
+    def start_cold(self) -> None:
+        # The first pullback imports much of torch.
+        leaf = torch.zeros(1, requires_grad=True, device=self.device)
+        torch.autograd.grad(2 * leaf, leaf, torch.ones_like(leaf))
+        if "torch._dynamo" in sys.modules:
+            torch.compiler.reset()
+
+    def _device_peak_bytes(self, call: Call) -> int:
+        torch.accelerator.reset_peak_memory_stats(self.device)
+        before = torch.accelerator.memory_allocated(self.device)
+        call()
+        return torch.accelerator.max_memory_allocated(self.device) - before
+
+
+def _differentiable(tensor: torch.Tensor) -> torch.Tensor:
+    return (
+        tensor if tensor.requires_grad or not tensor.is_floating_point() else tensor.detach().requires_grad_()
+    )

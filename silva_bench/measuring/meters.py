@@ -1,92 +1,15 @@
-"""Meters for time and memory. A `call` takes no argument and returns only when its work is done."""
+"""The meters have moved to `frameworks`."""
 
-import math
-import statistics
-import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from time import perf_counter
-from typing import Any
+from silva_bench.frameworks.meters import Call, Timing, host_peak_bytes, time_once  # noqa: F401
+from silva_bench.frameworks.meters import time_interleaved as _interleaved
+from silva_bench.frameworks.meters import yardstick as _yardstick
 
-Call = Callable[[], Any]
-
-# A sample repeats a short call for this long, so that the clock and cold caches do not show in it.
-SAMPLE_SECONDS = 0.01
-MAX_ROUNDS = 50
+yardstick = _yardstick()
 
 
-@dataclass(frozen=True)
-class Timing:
-    """Seconds per call, one entry for each sample."""
-
-    samples: tuple[float, ...]
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.samples)
-
-    @property
-    def fastest(self) -> float:
-        return min(self.samples)
-
-    @property
-    def spread(self) -> float | None:
-        """The interquartile range; one sample has none."""
-        if len(self.samples) < 2:
-            return None
-        lower, _, upper = statistics.quantiles(self.samples, n=4, method="inclusive")
-        return upper - lower
+def time_interleaved(calls, seconds, min_rounds=3):  # type: ignore
+    return _interleaved([lambda call=call: call for call in calls], seconds, min_rounds)
 
 
-def time_once(call: Call) -> tuple[float, Any]:
-    """The seconds that one call takes, and its result."""
-    start = perf_counter()
-    result = call()
-    return perf_counter() - start, result
-
-
-def time_interleaved(calls: Sequence[Call], seconds: float, min_rounds: int = 3) -> list[Timing]:
-    """Time warmed calls in turn for about `seconds` in all, so that each sees the same machine."""
-    samples: list[list[float]] = [[] for _ in calls]
-    deadline = perf_counter() + seconds
-    for rounds in range(1, MAX_ROUNDS + 1):
-        for call, taken in zip(calls, samples, strict=True):
-            taken.append(_sample(call))
-        if rounds >= min_rounds and perf_counter() >= deadline:
-            break
-    return [Timing(tuple(taken)) for taken in samples]
-
-
-def time_steady(call: Call, seconds: float, min_rounds: int = 3) -> Timing:
+def time_steady(call, seconds, min_rounds=3):  # type: ignore
     return time_interleaved([call], seconds, min_rounds)[0]
-
-
-def _sample(call: Call) -> float:
-    start, calls, elapsed = perf_counter(), 0, -math.inf
-    while elapsed < SAMPLE_SECONDS:
-        call()
-        calls += 1
-        elapsed = perf_counter() - start
-    return elapsed / calls
-
-
-def yardstick() -> None:
-    """A fixed job to time beside a measurement: it tells a slower machine from slower code."""
-    sum(math.sqrt(number) for number in range(10_000))
-
-
-def host_peak_bytes(call: Call) -> int:
-    """The most heap memory that one warmed call holds at once, on any thread, beyond what was there before.
-
-    memray hooks the allocator, so it sees tensors and XLA buffers, which tracemalloc does not.
-    """
-    import memray
-
-    with tempfile.TemporaryDirectory() as folder:
-        capture = Path(folder, "capture.bin")
-        with memray.Tracker(capture, file_format=memray.FileFormat.AGGREGATED_ALLOCATIONS):
-            call()
-        with memray.FileReader(capture) as reader:
-            peak = reader.metadata.peak_memory
-    return peak

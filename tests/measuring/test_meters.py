@@ -5,8 +5,7 @@ import threading
 import numpy as np
 import pytest
 
-from silva_bench.measuring import meters
-from silva_bench.measuring.frameworks import framework
+from silva_bench.frameworks import arrays_for, meters
 
 MEGABYTE = 1_000_000
 
@@ -17,12 +16,16 @@ class Clock:
     def __init__(self):
         self.now, self.order = 0.0, []
 
-    def job(self, *durations):
+    def job(self, *durations, preparing=0):
         def call():
-            self.now += durations[self.order.count(call) % len(durations)]
-            self.order.append(call)
+            self.now += durations[self.order.count(prepare) % len(durations)]
+            self.order.append(prepare)
 
-        return call
+        def prepare():
+            self.now += preparing
+            return call
+
+        return prepare
 
 
 @pytest.fixture
@@ -43,6 +46,10 @@ def test_a_short_call_is_repeated_within_a_sample(clock):
     timing = meters.time_steady(clock.job(3e-3), seconds=0)
     assert timing.samples == pytest.approx([3e-3] * 3)
     assert len(clock.order) == 12
+
+
+def test_preparing_a_call_is_not_timed(clock):
+    assert meters.time_steady(clock.job(1, preparing=50), seconds=0).samples == (1, 1, 1)
 
 
 def test_an_outlier_moves_neither_the_median_nor_the_spread(clock):
@@ -73,7 +80,18 @@ def test_the_peak_includes_other_threads():
 
 @pytest.mark.parametrize("backend", ["torch", "jax"])
 def test_the_peak_sees_a_frameworks_buffers(backend):
-    ops = framework(backend)
-    call = ops.value(lambda arrays: 2 * arrays["x"], {"x": np.ones(MEGABYTE)})
-    call()
-    assert ops.peak_bytes(call) == pytest.approx(8 * MEGABYTE, rel=0.02)
+    arrays = arrays_for(backend)
+    with arrays.scope(0):
+        call = arrays.value(lambda x: 2 * x, arrays.native(np.ones(MEGABYTE)))
+        call()
+        assert arrays.peak_bytes(call) == pytest.approx(8 * MEGABYTE, rel=0.02)
+
+
+@pytest.mark.parametrize("backend", ["torch", "jax"])
+def test_there_is_no_figure_where_the_meter_cannot_see_the_buffers(backend, monkeypatch):
+    monkeypatch.setattr("silva_bench.frameworks.host_peak_bytes", lambda call: 2000)
+    assert arrays_for.__wrapped__(backend).peak_bytes(lambda: None) is None
+
+
+def test_host_memory_never_stands_in_for_that_of_a_gpu():
+    assert arrays_for("jax", "float32", "cuda").peak_bytes(lambda: np.ones(MEGABYTE)) is None
