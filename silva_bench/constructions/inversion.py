@@ -6,7 +6,7 @@ from silva_bench.backends import Array, Backend, Map
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.validation import require_number
 from silva_bench.errors import InputError, require_choice
-from silva_bench.solvers.criteria import scatter, tolerance
+from silva_bench.solvers.criteria import probe_vector, tolerance
 from silva_bench.solvers.dense import jacobians, solve_dense
 from silva_bench.solvers.newton import DenseNewton, find_root
 from silva_bench.solvers.roots import Root
@@ -59,7 +59,7 @@ def _equations(
             return matrices.mT @ matrices
 
         def pulled_size(x: Array) -> Array:
-            return abs(be.vjp(mismatch, x)[1](size * scatter(be, z)))
+            return abs(be.vjp(mismatch, x)[1](size * probe_vector(be, z)))
 
         return Root(be, descent, x, tol, fixed_terms=pulled_size), gauss_newton
 

@@ -8,7 +8,7 @@ from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.equilibrium import EquilibriumResult, solve_equilibrium
 from silva_bench.constructions.validation import require_like, require_number, require_real, require_that
 from silva_bench.errors import InputError
-from silva_bench.solvers.criteria import scatter, tolerance
+from silva_bench.solvers.criteria import probe_vector, tolerance
 
 LEAST_DENOMINATOR = 0.25
 """Keeps a long step positive. The denominator is 1 at an equilibrium, which is therefore not moved."""
@@ -82,7 +82,7 @@ class Burg:
             return 0
         be, xp, x = self.be, self.be.xp, self.be.stop_gradient(x)
         axes = tuple(range(1, x.ndim))
-        change = 1e-3 * x * scatter(be, x.reshape(len(x), -1)).reshape(x.shape[1:])
+        change = 1e-3 * x * probe_vector(be, x.reshape(len(x), -1)).reshape(x.shape[1:])
         response = abs(self.regularizer_gradient(x + change) - self.regularizer_gradient(x))
         size = xp.max(abs(change), axis=axes, keepdims=True)
         return be.stop_gradient(xp.max(response, axis=axes, keepdims=True) / xp.where(size > 0, size, 1))

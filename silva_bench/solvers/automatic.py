@@ -80,20 +80,20 @@ def _solve(
 ) -> T:
     """Take `plain` steps. If rows are left, `go_on` from there, knowing whether those steps contracted."""
     be, control = system.be, system.be.control
-    gauge = system.gauge(system.norm(residual), system.scale)
-    state, needed = plain(x=x, residual=residual, gauge=gauge, max_iter=max_iter)
-    unsolved = ~state.converged & control.isfinite(gauge.norm)
+    statistics = system.statistics(system.norm(residual), system.scale)
+    state, needed = plain(x=x, residual=residual, statistics=statistics, max_iter=max_iter)
+    unsolved = ~state.converged & control.isfinite(statistics.norm)
 
     def finish() -> T:
         # Rows that plain steps drove away start again.
-        lost = unsolved & ~(state.norm <= gauge.norm) & ~(control.isfinite(needed) & state.active)
-        norm = control.where(lost, gauge.norm, state.norm)
+        lost = unsolved & ~(state.norm <= statistics.norm) & ~(control.isfinite(needed) & state.active)
+        norm = control.where(lost, statistics.norm, state.norm)
         resumed = state._replace(
             x=be.select(lost, x, state.x),
             residual=be.select(lost, residual, state.residual),
             norm=norm,
             best_norm=norm,
-            peak=control.where(lost, control.maximum(gauge.norm, system.scale), state.peak),
+            peak=control.where(lost, control.maximum(statistics.norm, system.scale), state.peak),
             status=control.where(lost, MAX_ITER, state.status),
         )
         return go_on(resumed, control.isfinite(needed) & ~lost.any())
@@ -115,9 +115,9 @@ def _narrow_start(system: FixedPoint, rough: Map) -> Burst:
     be, control = system.be, system.be.control
 
     def burst(at: Progress, count: Array) -> tuple[Array, Array]:
-        excess = at.worst(be, at.excess)
-        later = at.needed * (1 - math.log(ROUGH_REACH / system.relative) / control.log(excess))
-        narrow = control.where(at.spent == 0, count * (excess * system.relative > 1e-3), later)
+        error_ratio = at.worst(be, at.error_ratio)
+        later = at.needed * (1 - math.log(ROUGH_REACH / system.relative) / control.log(error_ratio))
+        narrow = control.where(at.spent == 0, count * (error_ratio * system.relative > 1e-3), later)
         narrow = control.clip(narrow, 0, count - 1).astype("int32")
         return be.repeat(
             count - 1 - narrow, system.f, narrow_repeat(be, narrow, rough, at.x + at.residual)

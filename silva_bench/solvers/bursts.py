@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from silva_bench.backends import Array, Backend, Map
-from silva_bench.solvers.driver import Gauge, State, System, begin
+from silva_bench.solvers.driver import ResidualStatistics, State, System, begin
 
 FIRST_BURST = 3
 ABOVE_NOISE = 100
@@ -17,7 +17,7 @@ class Progress(NamedTuple):
     x: Array
     residual: Array
     norm: Array
-    excess: Array
+    error_ratio: Array
     rounding: Array
     peak: Array
     needed: Array
@@ -27,7 +27,7 @@ class Progress(NamedTuple):
     spent: Array
 
     def worst(self, be: Backend, values: Array) -> Array:
-        return be.control.where(self.excess > 1, values, 0).max()
+        return be.control.where(self.error_ratio > 1, values, 0).max()
 
 
 Burst = Callable[[Progress, Array], tuple[Array, Array]]
@@ -52,7 +52,7 @@ def run_bursts(
     burst: Burst,
     x: Array,
     residual: Array,
-    gauge: Gauge,
+    statistics: ResidualStatistics,
     first: Array,
     limit: int,
     max_iter: int,
@@ -73,26 +73,30 @@ def run_bursts(
         later = control.clip(control.ceil(1.1 * at.needed - 0.3), 1, FIRST_BURST + 4 * at.spent)
         count = control.minimum(control.where(at.spent == 0, at.needed, later), longest)
         x, count = burst(at, count.astype("int32"))
-        residual, (norm, excess, rounding, _) = system.evaluate(x)
+        residual, (norm, error_ratio, rounding, _) = system.evaluate(x)
         fall = control.log(at.norm / norm)
-        needed = count * control.log(excess) / fall
+        needed = count * control.log(error_ratio) / fall
         # One step says too little to give up on.
         stuck = control.where(count == 1, 2, control.inf)
-        needed = control.where(excess > 1, control.where(fall > 0, needed, stuck), control.fmin(needed, 0))
+        needed = control.where(
+            error_ratio > 1, control.where(fall > 0, needed, stuck), control.fmin(needed, 0)
+        )
         allowance = at.allowance
         if escape:
-            allowance = control.where(((fall < 0) & (excess > ABOVE_NOISE)).any(), escape, allowance)
+            allowance = control.where(((fall < 0) & (error_ratio > ABOVE_NOISE)).any(), escape, allowance)
         peak = control.where(control.isfinite(norm), control.maximum(at.peak, norm), at.peak)
         slowest = needed.max().astype(norm.dtype)
-        return Progress(x, residual, norm, excess, rounding, peak, slowest, allowance, at.spent + count)
+        return Progress(x, residual, norm, error_ratio, rounding, peak, slowest, allowance, at.spent + count)
 
-    running = gauge.excess > 1
-    needed = (first * running.any()).astype(gauge.norm.dtype)
+    running = statistics.error_ratio > 1
+    needed = (first * running.any()).astype(statistics.norm.dtype)
     zero = control.asarray(0, dtype="int32")
     start = Progress(
-        x, residual, *gauge[:3], gauge.norm, needed, control.minimum(zero + first, max_iter), zero
+        x, residual, *statistics[:3], statistics.norm, needed, control.minimum(zero + first, max_iter), zero
     )
     end = be.while_loop(unfinished, step, start)
     scale = control.maximum(system.scale, end.peak)
-    state = begin(be, end.x, end.residual, Gauge(end.norm, end.excess, end.rounding), scale, end.spent)
+    state = begin(
+        be, end.x, end.residual, ResidualStatistics(end.norm, end.error_ratio, end.rounding), scale, end.spent
+    )
     return state._replace(iterations=end.spent * running), end.needed

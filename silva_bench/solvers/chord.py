@@ -9,8 +9,8 @@ from typing import TypeAlias
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.backends.base import Specialized
 from silva_bench.solvers.bursts import FIRST_BURST, Burst, Progress, Steps, plain_steps, run_bursts, whole
-from silva_bench.solvers.criteria import Linear, scatter
-from silva_bench.solvers.driver import Gauge, State, System
+from silva_bench.solvers.criteria import Linear, probe_vector
+from silva_bench.solvers.driver import ResidualStatistics, State, System
 from silva_bench.solvers.narrow import narrow_repeat, narrow_steps, within_reach
 
 CHORD_STEPS = 24
@@ -43,7 +43,7 @@ def _try_chord(
     be, control = system.be, system.be.control
     limit = min(CHORD_STEPS + start.shape[1], (max_iter + 1) // 2)
     norm = be.to_control(be.xp.max(abs(residual), axis=1))
-    untested = Gauge(norm, control.full_like(norm, control.inf), control.zeros_like(norm))
+    untested = ResidualStatistics(norm, control.full_like(norm, control.inf), control.zeros_like(norm))
     state, needed = run_bursts(system, burst, start, residual, untested, first, limit, limit)
     next_steps = control.clip(state.spent + control.ceil(control.maximum(needed, -2) + 0.3), 1, limit)
     return state, control.where(state.converged.all(), next_steps, 0).astype("int32")
@@ -99,7 +99,7 @@ def chord_linear(
 def contracts(be: Backend, pullback: Map, start: Array, gain: Gain, rate: float = 1.0) -> Array:
     """Whether chord steps shrink an error by `rate` at the start of every row, as one control flag."""
     xp = be.xp
-    probe = xp.broadcast_to(scatter(be, start), start.shape)
+    probe = xp.broadcast_to(probe_vector(be, start), start.shape)
 
     def advance(errors: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         return *errors[1:], errors[2] + pullback(gain(errors[2], True))

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from silva_bench.backends import Array, Backend, Map
-from silva_bench.solvers.driver import Gauge, State, begin
+from silva_bench.solvers.driver import ResidualStatistics, State, begin
 
 ROUNDING_FLOOR = 8
 """In units of eps: no tolerance is tighter."""
@@ -28,7 +28,7 @@ def _irregular(width: int) -> np.ndarray:
     return generator.choice([-1, 1], width) * generator.uniform(0.5, 1.5, width)
 
 
-def scatter(be: Backend, like: Array) -> Array:
+def probe_vector(be: Backend, like: Array) -> Array:
     """Fixed, irregular factors of either sign and size near 1, one per column: a probe that needs no seed."""
     return be.constant(_irregular(like.shape[-1]), like)
 
@@ -38,7 +38,7 @@ def ratio(be: Backend, residual: Array, allowed: Array) -> Array:
     return be.control.where(residual == 0, 0, residual / allowed)
 
 
-class Ruler:
+class ScaledNorm:
     """Row norms in a unit taken from the start, so that squares neither overflow nor vanish."""
 
     def __init__(self, be: Backend, sample: Array) -> None:
@@ -62,7 +62,7 @@ class FixedPoint:
         self, be: Backend, f: Map, start: Array, first_residual: Array, tol: float | Array, linear: bool
     ) -> None:
         self.be, self.f, self.eps = be, f, epsilon(be, start)
-        self.norm = Ruler(be, abs(start) + abs(first_residual))
+        self.norm = ScaledNorm(be, abs(start) + abs(first_residual))
         self.scale = self.norm(start)
         self.relative = ROUNDING_FLOOR * self.eps if linear else max(tol, ROUNDING_FLOOR * self.eps)
         # A state below the rounding of its start is zero; without this a root at zero is never reached.
@@ -76,22 +76,22 @@ class FixedPoint:
 
     def begin(self, x: Array, residual: Array) -> State:
         """The state at the start point."""
-        return begin(self.be, x, residual, self.gauge(self.norm(residual), self.scale), self.scale)
+        return begin(self.be, x, residual, self.statistics(self.norm(residual), self.scale), self.scale)
 
-    def evaluate(self, x: Array) -> tuple[Array, Gauge]:
+    def evaluate(self, x: Array) -> tuple[Array, ResidualStatistics]:
         residual = self.residual(x)
-        return residual, self.gauge(self.norm(residual), self.norm(x))
+        return residual, self.statistics(self.norm(residual), self.norm(x))
 
-    def gauge(self, norm: Array, size: Array) -> Gauge:
+    def statistics(self, norm: Array, size: Array) -> ResidualStatistics:
         control = self.be.control
-        excess = ratio(self.be, norm, control.maximum(self.relative * size, self.absolute))
+        error_ratio = ratio(self.be, norm, control.maximum(self.relative * size, self.absolute))
 
         def at_floor() -> Array:
             # A row that passes near zero is the difference of terms as large as its neighbours.
             neighbours = control.where(control.isfinite(size), size, 0).max()
             return norm <= control.minimum(STALLED_FLOOR * self.eps * neighbours, self.eps**0.5 * size)
 
-        return Gauge(norm, excess, self.eps * size, at_floor)
+        return ResidualStatistics(norm, error_ratio, self.eps * size, at_floor)
 
 
 class Linear:
@@ -102,25 +102,25 @@ class Linear:
     ) -> None:
         self.measures_floor = measures_floor
         self.be, self.product, self.rhs, self.eps = be, product, rhs, epsilon(be, rhs)
-        self.norm = Ruler(be, rhs)
+        self.norm = ScaledNorm(be, rhs)
         self.scale = self.norm(rhs)
         self.allowed = be.control.maximum(tol, ROUNDING_FLOOR * self.eps) * self.scale
 
     def residual(self, x: Array) -> Array:
         return self.rhs - self.product(x)
 
-    def evaluate(self, x: Array) -> tuple[Array, Gauge]:
+    def evaluate(self, x: Array) -> tuple[Array, ResidualStatistics]:
         residual = self.residual(x)
         norm = self.norm(residual)
         if not self.measures_floor:
-            return residual, self.gauge(norm, 0 * norm)
+            return residual, self.statistics(norm, 0 * norm)
         unmet = (norm > self.allowed).any()
         terms = self.be.cond(
-            unmet, lambda: self.norm(self.product(x * scatter(self.be, x))), lambda: 0 * norm
+            unmet, lambda: self.norm(self.product(x * probe_vector(self.be, x))), lambda: 0 * norm
         )
-        return residual, self.gauge(norm, self.eps * (terms + self.scale))
+        return residual, self.statistics(norm, self.eps * (terms + self.scale))
 
-    def gauge(self, norm: Array, rounding: Array) -> Gauge:
-        return Gauge(
+    def statistics(self, norm: Array, rounding: Array) -> ResidualStatistics:
+        return ResidualStatistics(
             norm, ratio(self.be, norm, self.allowed), rounding, lambda: norm <= STALLED_FLOOR * rounding
         )

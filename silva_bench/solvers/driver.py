@@ -10,11 +10,11 @@ REQUIRED_FALL = 0.01
 """A residual must fall to this share of its peak. Otherwise x = x + 1 passes once x is large enough."""
 
 
-class Gauge(NamedTuple):
+class ResidualStatistics(NamedTuple):
     """The size of a residual, as control values per row."""
 
     norm: Array
-    excess: Array
+    error_ratio: Array
     """The residual in multiples of what the tolerance allows."""
     rounding: Array
     """The residual that rounding alone leaves at this point."""
@@ -36,16 +36,16 @@ class System(Protocol):
     def residual(self) -> Map: ...
 
     @property
-    def evaluate(self) -> Callable[[Array], tuple[Array, Gauge]]: ...
+    def evaluate(self) -> Callable[[Array], tuple[Array, ResidualStatistics]]: ...
 
 
 class State(NamedTuple):
     x: Array
     residual: Array
     norm: Array
-    excess: Array
+    error_ratio: Array
     best_norm: Array
-    best_excess: Array
+    best_ratio: Array
     peak: Array
     idle: Array
     """Iterations since the last improvement."""
@@ -98,17 +98,21 @@ def _status(be: Backend, met: Array, broken: Array, stalled: Array) -> Array:
     return where(met, CONVERGED, unmet).astype("int32")
 
 
-def begin(be: Backend, x: Array, residual: Array, gauge: Gauge, scale: Array, spent: Array = 0) -> State:
+def begin(
+    be: Backend, x: Array, residual: Array, statistics: ResidualStatistics, scale: Array, spent: Array = 0
+) -> State:
     """The state at a start point; `scale` is its size in the residual's units."""
     control = be.control
-    peak = control.maximum(gauge.norm, scale)
-    met = (gauge.excess <= 1) & (control.maximum(gauge.norm, gauge.rounding) <= REQUIRED_FALL * peak)
-    finite = control.isfinite(gauge.norm)
+    peak = control.maximum(statistics.norm, scale)
+    met = (statistics.error_ratio <= 1) & (
+        control.maximum(statistics.norm, statistics.rounding) <= REQUIRED_FALL * peak
+    )
+    finite = control.isfinite(statistics.norm)
     status = _status(be, met & finite, ~finite, False)
     idle = control.zeros_like(status)
     spent = control.asarray(spent, dtype="int32")
-    norm, excess = gauge.norm, gauge.excess
-    return State(x, residual, norm, excess, norm, excess, peak, idle, idle + spent, status, spent)
+    norm, error_ratio = statistics.norm, statistics.error_ratio
+    return State(x, residual, norm, error_ratio, norm, error_ratio, peak, idle, idle + spent, status, spent)
 
 
 def advance(system: System, method: Method, state: State, proposal: Array, count: Array) -> State:
@@ -116,18 +120,18 @@ def advance(system: System, method: Method, state: State, proposal: Array, count
     be, control = system.be, system.be.control
     x = be.select(state.active, proposal, state.x)
     # Finished rows are evaluated and judged again, so rows that turn out to be coupled cannot pass wrongly.
-    residual, (norm, excess, rounding, at_floor) = system.evaluate(x)
+    residual, (norm, error_ratio, rounding, at_floor) = system.evaluate(x)
     finite = control.isfinite(norm)
-    improved = (norm < state.best_norm) | (excess < 0.9 * state.best_excess)
+    improved = (norm < state.best_norm) | (error_ratio < 0.9 * state.best_ratio)
     idle = (state.idle + count) * ~improved
     peak = control.where(finite, control.maximum(state.peak, norm), state.peak)
-    small = (excess <= 1) | (at_floor() & (idle >= method.floor_patience))
+    small = (error_ratio <= 1) | (at_floor() & (idle >= method.floor_patience))
     met = small & finite & (control.maximum(norm, rounding) <= REQUIRED_FALL * peak)
     broken = ~(finite | control.isfinite(state.norm)) & ((idle >= method.retreats) | ~state.active)
     status = _status(be, met, broken, idle >= method.patience)
-    bests = control.fmin(state.best_norm, norm), control.fmin(state.best_excess, excess)
+    bests = control.fmin(state.best_norm, norm), control.fmin(state.best_ratio, error_ratio)
     iterations = state.iterations + count * state.active
-    return State(x, residual, norm, excess, *bests, peak, idle, iterations, status, state.spent + count)
+    return State(x, residual, norm, error_ratio, *bests, peak, idle, iterations, status, state.spent + count)
 
 
 def iterate(

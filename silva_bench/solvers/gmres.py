@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.solvers.basis import Basis, empty_basis, extend
-from silva_bench.solvers.criteria import Linear, Ruler
+from silva_bench.solvers.criteria import Linear, ScaledNorm
 from silva_bench.solvers.driver import Method, State, begin, column, iterate
 from silva_bench.solvers.status import Outcome
 
@@ -33,7 +33,7 @@ class Gmres(Method):
     def step(self, state: State, memory: Any, budget: Array) -> tuple[Array, Any, Array]:
         be, xp = self.system.be, self.system.be.xp
         # The cycle works on a unit residual, and aims a little low because its own estimate drifts.
-        goal = column(be, be.control.clip(0.5 / state.excess, self.system.eps, 0.009), state.x)
+        goal = column(be, be.control.clip(0.5 / state.error_ratio, self.system.eps, 0.009), state.x)
         zero = xp.zeros_like(state.x)
         residual = be.select(state.active, state.residual / column(be, state.norm, state.x), zero)
 
@@ -45,7 +45,7 @@ class Gmres(Method):
         def advance(cycle: Cycle) -> Cycle:
             step = self.preconditioner(cycle.search)
             image = self.system.product(step)
-            unit = Ruler(be, image).inverse_unit
+            unit = ScaledNorm(be, image).inverse_unit
             basis, direction, step = extend(be, cycle.basis, cycle.slot, image * unit, step * unit, passes=2)
             weight = xp.where(cycle.norm > goal, xp.sum(direction * cycle.residual, axis=1, keepdims=True), 0)
             residual = cycle.residual - weight * direction
@@ -68,10 +68,10 @@ def solve_linear(system: Linear, method: Method, max_iter: int, guess: Array = N
     be = system.be
     if guess is None:
         x, residual = be.xp.zeros_like(system.rhs), system.rhs
-        gauge = system.gauge(system.scale, 0 * system.scale)
+        statistics = system.statistics(system.scale, 0 * system.scale)
     else:
-        x, (residual, gauge) = guess, system.evaluate(guess)
-    state, _ = iterate(system, method, begin(be, x, residual, gauge, system.scale), max_iter)
+        x, (residual, statistics) = guess, system.evaluate(guess)
+    state, _ = iterate(system, method, begin(be, x, residual, statistics, system.scale), max_iter)
     return state.answer
 
 

@@ -43,7 +43,9 @@ def within_reach(be: Backend, steps: Steps) -> Burst:
     control = be.control
 
     def burst(at: Progress, count: Array) -> tuple[Array, Array]:
-        reach = control.ceil(at.needed * math.log(1 / ROUGH_REACH) / control.log(at.worst(be, at.excess)))
+        reach = control.ceil(
+            at.needed * math.log(1 / ROUGH_REACH) / control.log(at.worst(be, at.error_ratio))
+        )
         count = control.where(at.spent == 0, count, control.clip(reach, 1, count)).astype("int32")
         return steps(at, count), count
 

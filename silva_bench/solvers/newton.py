@@ -31,7 +31,7 @@ class Memory(NamedTuple):
     """The last accepted point."""
     residual: Array
     norm: Array
-    excess: Array
+    error_ratio: Array
     length: Array
     exact: Array
     """Whether the step from `x` used the Jacobian at `x`."""
@@ -75,20 +75,22 @@ class Newton(Method):
             x=be.select(rows, state.x, memory.x),
             residual=be.select(rows, state.residual, memory.residual),
             norm=where(rows, state.norm, memory.norm),
-            excess=where(rows, state.excess, memory.excess),
+            error_ratio=where(rows, state.error_ratio, memory.error_ratio),
         )
 
     def step(self, state: State, memory: Memory, budget: Array) -> tuple[Array, Memory, Array]:
         be, control = self.be, self.be.control
         finite = control.isfinite(state.norm)
-        better = (state.norm < memory.norm) | (state.excess < memory.excess)
+        better = (state.norm < memory.norm) | (state.error_ratio < memory.error_ratio)
         kept = finite & (better | (memory.exact & (memory.length <= SHORTEST_STEP)))
         # On stiff equations a full step often raises the residual and the next one lands: try that first.
         wandering = ~kept & finite & memory.exact & (memory.length == 1) & ~memory.wandering
         shorter = control.where(memory.exact & ~wandering, memory.length / 2, memory.length)
         length = control.where(kept, 1, shorter).astype(state.norm.dtype)
-        rate = state.excess / memory.excess
-        slow = ~(state.excess * rate ** control.minimum(CHORD_STEPS, budget // 2).astype(rate.dtype) <= 1)
+        rate = state.error_ratio / memory.error_ratio
+        slow = ~(
+            state.error_ratio * rate ** control.minimum(CHORD_STEPS, budget // 2).astype(rate.dtype) <= 1
+        )
 
         memory = self._moved(memory, state, kept)
         base = self._moved(memory, state, wandering)
@@ -138,7 +140,7 @@ class KrylovNewton(Newton):
     def direction(self, state: State, base: Memory, stale: Array) -> tuple[Array, Array, Any]:
         be, krylov = self.be, self.krylov
         product: Callable[[Array], Array] = be.linearize(self.system.residual, base.x)[1]
-        tol = krylov.tol or be.control.clip(0.1 / base.excess, 1e-4, 1e-2)
+        tol = krylov.tol or be.control.clip(0.1 / base.error_ratio, 1e-4, 1e-2)
         rhs = be.select(state.active, base.residual, be.xp.zeros_like(state.x))
         step, _ = gmres(
             be,

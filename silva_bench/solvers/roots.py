@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from silva_bench.backends import Array, Backend, Map
-from silva_bench.solvers.criteria import ROUNDING_FLOOR, STALLED_FLOOR, epsilon, scatter
-from silva_bench.solvers.driver import Gauge
+from silva_bench.solvers.criteria import ROUNDING_FLOOR, STALLED_FLOOR, epsilon, probe_vector
+from silva_bench.solvers.driver import ResidualStatistics
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class Root:
         both = self.doubled(self.be.xp.concat([x, other]))
         return both[: len(x)], both[len(x) :]
 
-    def evaluate(self, x: Array) -> tuple[Array, Gauge]:
+    def evaluate(self, x: Array) -> tuple[Array, ResidualStatistics]:
         be, xp, eps = self.be, self.be.xp, epsilon(self.be, x)
-        nudge, magnitude, factors = eps**0.5, abs(x), scatter(be, x)
+        nudge, magnitude, factors = eps**0.5, abs(x), probe_vector(be, x)
         largest = xp.max(magnitude, axis=1, keepdims=True)
         # As for a fixed point, a state below the rounding of its start is zero.
         largest = xp.maximum(largest, eps * xp.max(abs(self.start), axis=1, keepdims=True))
@@ -60,7 +60,7 @@ class Root:
         # slow direction. So beyond a small factor it only counts once further steps stop lowering it.
         allowed = allowed + xp.minimum(ROUNDING_FLOOR * eps * terms, ROUNDING_FLOOR * allowed)
         error = abs(residual)
-        excess = xp.max(error / allowed, axis=1)
+        error_ratio = xp.max(error / allowed, axis=1)
 
         def at_floor() -> Array:
             # One nudge can cancel within an equation, so the floor goes by the largest equation of each kind.
@@ -70,4 +70,6 @@ class Root:
             return be.to_control(xp.all(error <= allowed + STALLED_FLOOR * eps * floor, axis=1))
 
         norm = be.to_control(xp.max(error, axis=1))
-        return residual, Gauge(norm, be.to_control(excess), be.control.zeros_like(norm), at_floor)
+        return residual, ResidualStatistics(
+            norm, be.to_control(error_ratio), be.control.zeros_like(norm), at_floor
+        )

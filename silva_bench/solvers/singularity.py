@@ -1,7 +1,7 @@
 """Whether a square Jacobian is singular to working precision, whatever the units of its rows."""
 
 from silva_bench.backends import Array, Backend, Map
-from silva_bench.solvers.criteria import epsilon, scatter
+from silva_bench.solvers.criteria import epsilon, probe_vector
 from silva_bench.solvers.dense import jacobians
 from silva_bench.solvers.gmres import gmres
 from silva_bench.solvers.status import STALLED
@@ -12,7 +12,7 @@ ALWAYS_DENSE = 64
 def is_singular(be: Backend, function: Map, x: Array, dense: bool) -> Array:
     """One control flag per row: a singular matrix cannot reach an arbitrary right-hand side."""
     xp = be.xp
-    probe = xp.broadcast_to(scatter(be, x), x.shape)
+    probe = xp.broadcast_to(probe_vector(be, x), x.shape)
     if dense or x.shape[1] <= ALWAYS_DENSE:
         matrices = jacobians(be, function, x)
         for axis in (2, 1):
