@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.modelled import Blocks, Modelled
-from silva_bench.checks.trial import Trial
+from silva_bench.checks.context import CheckContext
+from silva_bench.checks.instance import Blocks, Instance
 from silva_bench.records import DTYPES, Record
 from silva_problems.layers import DISCRIMINATOR_PARAMETERS, AdversarialProblem, discriminator
 from silva_problems.registry import numpy_namespace
@@ -39,63 +39,65 @@ def _model(solve: Solve, *inputs: np.ndarray) -> np.ndarray:
     )
 
 
-def _judge(trial: Trial, label: str, inputs: Blocks) -> Iterator[Record]:
-    posed = Modelled(trial, _call, _model, inputs, instance_noise=0.0)
+def _judge(context: CheckContext, label: str, inputs: Blocks) -> Iterator[Record]:
+    instance = Instance(context, _call, _model, inputs, instance_noise=0.0)
     of_generator, of_discriminator = np.eye(2)
-    result, gradients = posed.differentiate(of_generator)
-    yield from posed.judge_value(label, result)
-    expected = posed.reference.gradient(of_generator, ["residual"])
-    yield from trial.compare_blocks(f"{label}gradient of generator", gradients, expected, posed.bound())
-    leaked = posed.reference.gradient(of_discriminator)
+    result = instance.differentiate(of_generator)
+    yield instance.judge_value(f"{label}value", result)
+    expected = instance.reference.gradient(of_generator, ["residual"])
+    yield from context.compare_blocks(
+        f"{label}gradient of generator", result["gradients"], expected, instance.bound()
+    )
+    leaked = instance.reference.gradient(of_discriminator)
     expected = {name: leaked[name] for name in DISCRIMINATOR_PARAMETERS} | {
         "residual": 0 * leaked["residual"]
     }
-    yield from trial.compare_blocks(
+    yield from context.compare_blocks(
         f"{label}gradient of discriminator",
-        posed.differentiate(of_discriminator)[1],
+        instance.differentiate(of_discriminator)["gradients"],
         expected,
-        posed.bound(),
+        instance.bound(),
         lambda: {"the discriminator's loss reaches the model": leaked},
     )
-    residual = posed.inputs["residual"]
+    residual = instance.inputs["residual"]
     direct = {
         "mean_squared_residual": np.sum(residual**2) / len(residual),
         "max_residual": np.abs(residual).max(),
     }
     for name, value in direct.items():
         if name in result:
-            yield trial.compare(f"{label}{name}", result[name], value, posed.bound())
+            yield context.compare(f"{label}{name}", result[name], value, instance.bound())
 
 
 @check("losses", "adversarial_loss", form=AdversarialProblem, dtypes=DTYPES)
-def losses(trial: Trial) -> Iterator[Record]:
+def losses(context: CheckContext) -> Iterator[Record]:
     """Both losses, with and without a reference; only the generator's gradient reaches the residual."""
-    drawn = trial.problem.draw(trial.rng)
-    yield from _judge(trial, "", drawn)
+    drawn = context.problem.draw(context.rng)
+    yield from _judge(context, "", drawn)
     del drawn["reference"]
-    yield from _judge(trial, "no reference: ", drawn)
+    yield from _judge(context, "no reference: ", drawn)
 
 
 @check("overflow", "adversarial_loss", form=AdversarialProblem, dtypes=DTYPES)
-def overflow(trial: Trial) -> Iterator[Record]:
+def overflow(context: CheckContext) -> Iterator[Record]:
     """Logits of -1e4 and 1e4 give finite, right losses and gradients."""
-    drawn = trial.problem.draw(trial.rng)
+    drawn = context.problem.draw(context.rng)
     for name in ("residual", "reference"):
         drawn[name][:, 0] = np.resize([1.0, -1.0], len(drawn[name]))
-    yield from _judge(trial, "", drawn | {"direct": np.array([[1e4], [0.0]])})
+    yield from _judge(context, "", drawn | {"direct": np.array([[1e4], [0.0]])})
 
 
 @check("instance-noise", "adversarial_loss", form=AdversarialProblem)
-def instance_noise(trial: Trial) -> Iterator[Record]:
+def instance_noise(context: CheckContext) -> Iterator[Record]:
     """Noise of the given standard deviation is added to the reference and to the residual."""
-    drawn, zeros = trial.problem.draw(trial.rng), np.zeros((NOISY_SAMPLES, 2))
+    drawn, zeros = context.problem.draw(context.rng), np.zeros((NOISY_SAMPLES, 2))
     # This discriminator's logit is its input's first component, and so the noise itself.
     drawn |= {"output": 0 * drawn["output"], "direct": np.eye(2, 1), "residual": zeros, "reference": zeros}
-    result = Modelled(trial, _call, _model, drawn, instance_noise=NOISE).evaluate()
+    result = Instance(context, _call, _model, drawn, instance_noise=NOISE).evaluate()
     for name in ("real_logits", "fake_logits"):
         mean, deviation = np.mean(result[name]), np.std(result[name])
         score = max(abs(mean), np.sqrt(2) * abs(deviation - NOISE)) * np.sqrt(NOISY_SAMPLES) / NOISE
         message = f"the noise has mean {mean:.3f} and standard deviation {deviation:.3f}, not 0 and {NOISE}"
-        yield trial.at_most(f"noise in {name}, in standard errors", score, SIGNIFICANCE, message)
+        yield context.at_most(f"noise in {name}, in standard errors", score, SIGNIFICANCE, message)
     expected = _losses(result["real_logits"], result["fake_logits"])
-    yield trial.compare("losses of the noisy logits", result["output"], expected, trial.bound(tol=0))
+    yield context.compare("losses of the noisy logits", result["output"], expected, context.bound(tol=0))

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
+from pkgutil import walk_packages
 from typing import Any, Literal
 
 from silva_bench.records import BACKENDS, Record
@@ -10,18 +12,6 @@ from silva_bench.subjects.definition import Subject
 from silva_bench.subjects.modes import Mode
 from silva_bench.subjects.signatures import CONSTRUCTIONS, CONVENTIONS
 from silva_problems import Problem
-
-# Importing one of these registers its checks. None may import a framework, SciPy or hypothesis at the top.
-MODULES = [
-    "equilibrium",
-    "linear",
-    "physics",
-    "dae",
-    "factor",
-    "graph",
-    "mirror",
-    "adversarial",
-]
 
 Body = Callable[[Any], Iterable[Record]]
 
@@ -32,7 +22,7 @@ class Check:
     function: str
     """The subject's function under test."""
     body: Body
-    """Takes a `Trial` and yields records. Its docstring is the check's line in the documentation."""
+    """Takes a `CheckContext` and yields records. Its docstring is the check's line in the documentation."""
     form: type[Problem] | None = None
     """Run on the problems of this form, users' included, unless `problems` names some."""
     problems: tuple[str, ...] = ()
@@ -54,7 +44,7 @@ class Check:
     slow: bool = False
     """Whether `cross` also holds for subjects that do not compile."""
     thorough: Literal["same", "longer", "only"] = "same"
-    """A "longer" check reads `Trial.thorough`; an "only" check runs in thorough runs alone."""
+    """A "longer" check reads `CheckContext.thorough`; an "only" check runs in thorough runs alone."""
 
     @property
     def construction(self) -> str:
@@ -81,10 +71,16 @@ def check(name: str, function: str, **fields: Any) -> Callable[[Body], Body]:
     return register
 
 
+@cache
+def _import_checks() -> None:
+    """Every module here. Planning is quick only if none imports a framework or SciPy at the top."""
+    for module in walk_packages(import_module(__package__).__path__, f"{__package__}."):
+        import_module(module.name)
+
+
 def all_checks() -> dict[tuple[str, str], Check]:
     """By (construction, name), in an order that does not depend on what was imported first."""
-    for module in MODULES:
-        import_module(f"silva_bench.checks.{module}")
+    _import_checks()
     return dict(
         sorted(_CHECKS.items(), key=lambda item: (CONSTRUCTIONS.index(item[0][0]), item[1].body.__module__))
     )

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from silva_bench.checks.answers import Answer, Solve, backward, claimed, forward, judge_report
+from silva_bench.checks.answers import call_solver, judge_report
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.trial import Trial, worst
-from silva_bench.frameworks import Array, Arrays
+from silva_bench.checks.context import CheckContext, worst
+from silva_bench.checks.instance import Instance, Layer
+from silva_bench.frameworks import Array, Arrays, Tree
 from silva_bench.records import DTYPES, Record
 from silva_problems.fixed_points import matrix_with_norm
+from silva_reference.implicit import Solve
 
 SIZE = 20
 BUDGET = 600
@@ -22,119 +24,110 @@ def _matvec(xp: Any, params: tuple[Array, ...], x: Array) -> Array:
     return params[0] @ x
 
 
-class System:
-    """Ax = b, put to the subject and to LAPACK. By default A = I - W, a manufactured affine equilibrium."""
+def _model(solve: Solve, matrix: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return solve(lambda x: matrix @ x - b, np.zeros(len(b)))
 
-    def __init__(self, trial: Trial, matrix: np.ndarray | None = None, b: np.ndarray | None = None) -> None:
-        self.trial = trial
-        matrix = np.eye(SIZE) - matrix_with_norm(trial.rng, SIZE, 0.7) if matrix is None else matrix
-        b = trial.rng.normal(size=SIZE) if b is None else b
-        self.matrix, self.b, self.cotangent = trial.rounded((matrix, b, trial.rng.normal(size=SIZE)))
 
-    def run(self, program: Any, *inputs: Any, **settings: Any) -> Answer:
-        settings = {"equation": _matvec, "tol": self.trial.tol, "max_iter": BUDGET} | settings
-        return claimed(self.trial.run(program, (self.matrix,), self.b, *inputs, **settings))
+class LinearSystem(Instance):
+    """Ax = b. By default A = I - W, a manufactured affine equilibrium."""
 
-    def bound(self, order: int) -> float:
-        return self.trial.bound(float(np.linalg.cond(self.matrix)), order, state=self.b)
+    value_name = "solution"
 
-    def judge_value(self, quantity: str, answer: Answer) -> Record:
-        return self.trial.compare(quantity, answer["z"], np.linalg.solve(self.matrix, self.b), self.bound(0))
+    def __init__(
+        self, context: CheckContext, matrix: np.ndarray | None = None, b: np.ndarray | None = None
+    ) -> None:
+        matrix = np.eye(SIZE) - matrix_with_norm(context.rng, SIZE, 0.7) if matrix is None else matrix
+        b = context.rng.normal(size=SIZE) if b is None else b
+        super().__init__(
+            context, call_solver, _model, {"A": matrix, "b": b}, equation=_matvec, max_iter=BUDGET
+        )
+        self.cotangent = self.draw(b)
+
+    @property
+    def condition(self) -> float:
+        """The tolerance is relative to b, not to x."""
+        return float(np.linalg.cond(self.inputs["A"]))
+
+    @property
+    def solved_state(self) -> np.ndarray:
+        return self.inputs["b"]
 
     def right_or_loud(self, quantity: str, **settings: Any) -> Record:
-        return self.trial.right_or_loud(
-            quantity, lambda: self.judge_value(quantity, self.run(forward, **settings))
-        )
-
-    def judge_gradient(self, quantity: str, answer: Answer) -> Iterator[Record]:
-        def gradient_with(matrix: np.ndarray) -> dict[str, np.ndarray]:
-            adjoint = np.linalg.solve(matrix, self.cotangent)
-            return {"A": -np.outer(adjoint, np.linalg.solve(self.matrix, self.b)), "b": adjoint}
-
-        observed = {"A": answer["gradients"][0], "b": answer["gradient in given"]}
-        suspects = {"transpose missing": gradient_with(self.matrix)}
-        return self.trial.compare_blocks(
-            quantity, observed, gradient_with(self.matrix.T), self.bound(1), lambda: suspects
+        return self.context.right_or_loud(
+            quantity, lambda: self.judge_value(quantity, self.solve(**settings))
         )
 
 
 @check("value", "linear_solve", problems=("manufactured-affine",), dtypes=DTYPES, cross="modes")
-def value(trial: Trial) -> Iterator[Record]:
+def value(context: CheckContext) -> Iterator[Record]:
     """The solution of a non-symmetric system, and its gradient in the matrix and the right-hand side."""
-    system = System(trial)
-    answer = system.run(backward, system.cotangent)
-    yield system.judge_value("solution", answer)
-    yield from system.judge_gradient("gradient", answer)
+    yield from LinearSystem(context).judge()
 
 
 @check("scale", "linear_solve", cross="modes")
-def scale(trial: Trial) -> Iterator[Record]:
+def scale(context: CheckContext) -> Iterator[Record]:
     """Right-hand sides (1e9, 1), tiny and zero, the identity matrix, and cotangents of 1e-10 and 1e10."""
     pairs = np.kron(np.eye(SIZE // 2), [[2.0, 1.0], [1.0, 3.0]])
     for name, system in {
-        "b = (1e9, 1)": System(trial, pairs, np.resize([1e9, 1.0], SIZE)),
-        "tiny b": System(trial, b=1e-6 * trial.rng.normal(size=SIZE)),
-        "b = 0": System(trial, b=np.zeros(SIZE)),
-        "A = I": System(trial, np.eye(SIZE)),
+        "b = (1e9, 1)": LinearSystem(context, pairs, np.resize([1e9, 1.0], SIZE)),
+        "tiny b": LinearSystem(context, b=1e-6 * context.rng.normal(size=SIZE)),
+        "b = 0": LinearSystem(context, b=np.zeros(SIZE)),
+        "A = I": LinearSystem(context, np.eye(SIZE)),
     }.items():
-        yield system.judge_value(name, system.run(forward))
+        yield system.judge_value(name, system.solve())
     for factor in (1e-10, 1e10):
-        system = System(trial)
-        system.cotangent *= factor
+        system = LinearSystem(context)
         yield worst(
             system.judge_gradient(
-                f"gradient of the loss times {factor:g}", system.run(backward, system.cotangent)
+                f"gradient of the loss times {factor:g}", system.differentiate(factor * system.cotangent)
             )
         )
 
 
 @check("no-solution", "linear_solve", cross="modes")
-def no_solution(trial: Trial) -> Iterator[Record]:
+def no_solution(context: CheckContext) -> Iterator[Record]:
     """An inconsistent singular system and a right-hand side with NaN are reported as failures."""
     for name, system in {
-        "singular": System(trial, np.diag(np.arange(SIZE) % 2.0), np.ones(SIZE)),
-        "NaN": System(trial, b=np.resize([1.0, np.nan], SIZE)),
+        "singular": LinearSystem(context, np.diag(np.arange(SIZE) % 2.0), np.ones(SIZE)),
+        "NaN": LinearSystem(context, b=np.resize([1.0, np.nan], SIZE)),
     }.items():
-        yield trial.must_fail(name, partial(lambda system: system.run(forward)["z"], system))
+        yield context.must_fail(name, partial(lambda system: system.solve()["output"], system))
 
 
 @check("small-budget", "linear_solve")
-def small_budget(trial: Trial) -> Iterator[Record]:
+def small_budget(context: CheckContext) -> Iterator[Record]:
     """One or two iterations give the solution or a clear failure."""
     for budget in (1, 2):
-        yield System(trial).right_or_loud(f"max_iter={budget}", max_iter=budget)
+        yield LinearSystem(context).right_or_loud(f"max_iter={budget}", max_iter=budget)
 
 
 @check("restart", "linear_solve", options=("restart",))
-def restart(trial: Trial) -> Iterator[Record]:
+def restart(context: CheckContext) -> Iterator[Record]:
     """Short restarts keep their progress on diag(1..20), and stagnation on a cyclic shift is reported."""
-    system = System(trial, np.diag(np.arange(1.0, SIZE + 1)))
-    yield system.judge_value("diag(1..20)", system.run(forward, restart=RESTART))
-    shift = System(trial, np.roll(np.eye(SIZE), 1, axis=0), np.eye(SIZE)[0])
+    system = LinearSystem(context, np.diag(np.arange(1.0, SIZE + 1)))
+    yield system.judge_value("diag(1..20)", system.solve(restart=RESTART))
+    shift = LinearSystem(context, np.roll(np.eye(SIZE), 1, axis=0), np.eye(SIZE)[0])
     yield shift.right_or_loud("cyclic shift", restart=RESTART)
 
 
-def _preconditioned(
-    arrays: Arrays, solve: Solve, params: Any, b: Array, cotangent: Array, inverse: Array, **settings: Any
-) -> Answer:
-    return backward(arrays, solve, params, b, cotangent, preconditioner=lambda x: inverse @ x, **settings)
+def _preconditioned(arrays: Arrays, layer: Layer, inputs: Tree, cotangent: Array, inverse: Array) -> Tree:
+    return arrays.pullback(partial(layer, preconditioner=lambda x: inverse @ x), inputs, cotangent)
 
 
 @check("preconditioner", "linear_solve", options=("preconditioner",))
-def preconditioner(trial: Trial) -> Iterator[Record]:
+def preconditioner(context: CheckContext) -> Iterator[Record]:
     """With the exact inverse as preconditioner, a hard system and its adjoint take at most three steps."""
-    rotation = np.linalg.qr(trial.rng.normal(size=(SIZE, SIZE)))[0]
-    system = System(trial, rotation * np.linspace(1, 3, SIZE))
-    answer = system.run(_preconditioned, system.cotangent, np.linalg.inv(system.matrix), max_iter=3)
-    yield system.judge_value("solution", answer)
-    yield worst(system.judge_gradient("gradient", answer))
+    rotation = np.linalg.qr(context.rng.normal(size=(SIZE, SIZE)))[0]
+    system = LinearSystem(context, rotation * np.linspace(1, 3, SIZE))
+    result = system.differentiate(None, _preconditioned, np.linalg.inv(system.inputs["A"]), max_iter=3)
+    yield system.judge_value("solution", result)
+    yield worst(system.judge_gradient("gradient", result))
 
 
 @check("reported-residual", "linear_solve", cross="modes")
-def reported_residual(trial: Trial) -> Iterator[Record]:
+def reported_residual(context: CheckContext) -> Iterator[Record]:
     """The reported residual is that of the returned solution."""
-    system = System(trial)
-    answer = system.run(forward)
-    yield from judge_report(
-        trial, answer, system.b - system.matrix @ answer["z"], float(np.linalg.norm(system.b))
-    )
+    system = LinearSystem(context)
+    result = system.solve()
+    matrix, b = system.inputs.values()
+    yield from judge_report(context, result, b - matrix @ result["output"], float(np.linalg.norm(b)))

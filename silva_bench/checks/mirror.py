@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.modelled import Blocks, Modelled
-from silva_bench.checks.trial import Trial, worst
+from silva_bench.checks.context import CheckContext
+from silva_bench.checks.instance import Blocks, Instance
 from silva_bench.records import DTYPES, Record
 from silva_problems.layers import MirrorProblem, linear_regularizer
 from silva_reference import mirror
@@ -24,9 +24,11 @@ def _call(xp: Any, function: Any, inputs: Blocks, fixed: tuple, **options: Any) 
     return result["output"], result
 
 
-def _pose(trial: Trial, size: float = 1.0, start: float = 1.0, step_factor: float = 1.0) -> Modelled:
+def _instance(
+    context: CheckContext, size: float = 1.0, start: float = 1.0, step_factor: float = 1.0
+) -> Instance:
     """The problem with x measured in other units, so that the answer is `size` times as large."""
-    drawn, step_size = trial.problem.draw(trial.rng), step_factor * trial.problem.step_size
+    drawn, step_size = context.problem.draw(context.rng), step_factor * context.problem.step_size
     answer = size * drawn["answer"]
     inputs = {
         "operator": drawn["operator"] / size,
@@ -34,32 +36,30 @@ def _pose(trial: Trial, size: float = 1.0, start: float = 1.0, step_factor: floa
         "weight": drawn["weight"] / size**2,
     }
     model = partial(mirror.equilibrium, near=answer, step_size=step_size)
-    return Modelled(trial, _call, model, inputs, (np.full_like(answer, size * start),), step_size=step_size)
+    return Instance(context, _call, model, inputs, (np.full_like(answer, size * start),), step_size=step_size)
 
 
 @check("equilibrium", "mirror_equilibrium", form=MirrorProblem, dtypes=DTYPES, cross="cover")
-def equilibrium(trial: Trial) -> Iterator[Record]:
+def equilibrium(context: CheckContext) -> Iterator[Record]:
     """The minimiser and its intensity; the gradient in the counts, the operator and the regulariser."""
-    posed = _pose(trial)
-    yield from posed.judge()
-    if "intensity" in posed.result:
-        expected = posed.reference.output @ posed.inputs["operator"].T
-        yield trial.compare("intensity", posed.result["intensity"], expected, posed.bound())
+    instance = _instance(context)
+    yield from instance.judge()
+    if "intensity" in instance.result:
+        expected = instance.reference.output @ instance.inputs["operator"].T
+        yield context.compare("intensity", instance.result["intensity"], expected, instance.bound())
 
 
 @check("no-clipping", "mirror_equilibrium", form=MirrorProblem, problems=("burg-deblurring",))
-def no_clipping(trial: Trial) -> Iterator[Record]:
+def no_clipping(context: CheckContext) -> Iterator[Record]:
     """Very large and very small answers are not clipped."""
-    for size in (1e-8, 1e8) if trial.subject.relative else (0.01, 100.0):
-        yield from _pose(trial, size).judge(f"answers of {size:g}", ["observation"])
+    for size in (1e-8, 1e8) if context.subject.relative else (0.01, 100.0):
+        yield from _instance(context, size).judge(f"answers of {size:g}", ["observation"])
 
 
 @check("stays-positive", "mirror_equilibrium", form=MirrorProblem, problems=("burg-mirror",))
-def stays_positive(trial: Trial) -> Iterator[Record]:
+def stays_positive(context: CheckContext) -> Iterator[Record]:
     """Distant starts reach the positive root, not zero or a negative one; a long step is right or loud."""
     for start in (1e-6, 1e3):
-        yield from _pose(trial, start=start).judge(f"start at {start:g}", ["observation"])
-    posed = _pose(trial, step_factor=10)
-    yield trial.right_or_loud(
-        "long step", lambda: worst(posed.judge_value("", posed.evaluate()), "long step")
-    )
+        yield from _instance(context, start=start).judge(f"start at {start:g}", ["observation"])
+    instance = _instance(context, step_factor=10)
+    yield context.right_or_loud("long step", lambda: instance.judge_value("long step", instance.solve()))

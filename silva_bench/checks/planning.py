@@ -10,6 +10,8 @@ from silva_bench.errors import InputError, require_choice
 from silva_bench.records import DTYPES, Case
 from silva_bench.subjects import CONSTRUCTIONS, Subject, load_subject
 from silva_bench.subjects.loading import names_a_file
+from silva_bench.subjects.modes import TUNED, Mode
+from silva_bench.subjects.signatures import CONVENTIONS
 
 JOB = "silva_bench.checks:run_case"
 OWN_EQUATIONS = "probes"
@@ -51,13 +53,19 @@ def plan(
             "device": device,
             "seed": seed,
         }
+        planned = {
+            function: _modes_to_verify(subject, function, modes, thorough) for function in subject.functions
+        }
+        constructions_offered = {
+            CONVENTIONS[function].construction for function in planned if planned[function]
+        }
         for entry in selected:
             if entry.function not in subject.functions or subject.backend not in entry.backends:
                 continue
             if not entry.subjects(subject):
                 continue
-            offered = [name for name, mode in subject.modes_of(entry.function).items() if entry.modes(mode)]
-            axes = _problems_of(entry, problems), _keep(offered, modes), _keep(entry.dtypes, dtypes)
+            offered = [name for name, mode in planned[entry.function].items() if entry.modes(mode)]
+            axes = _problems_of(entry, problems), offered, _keep(entry.dtypes, dtypes)
             reduced = not thorough and (subject.compiles or entry.slow)
             cases += [
                 Case(
@@ -75,7 +83,7 @@ def plan(
         absent += [
             Case(construction=construction, problem=OWN_EQUATIONS, check=NOT_OFFERED, group=spec, **shared)
             for construction in _keep(CONSTRUCTIONS, constructions)
-            if construction not in subject.constructions and not (problems or checks or modes)
+            if construction not in constructions_offered and not (problems or checks or modes)
         ]
     if not cases:
         raise InputError("no check matches this selection; `silva-bench list` shows what there is")
@@ -86,10 +94,20 @@ def _keep(names: Iterable[str], wanted: Sequence[str]) -> list[str]:
     return [name for name in names if not wanted or name in wanted]
 
 
+def _modes_to_verify(
+    subject: Subject, function: str, wanted: Sequence[str], thorough: bool
+) -> dict[str, Mode]:
+    return {
+        name: mode
+        for name, mode in subject.modes_of(function).items()
+        if (name in wanted if wanted else thorough or TUNED not in mode.traits)
+    }
+
+
 def _problems_of(entry: Check, wanted: Sequence[str]) -> list[str]:
     if entry.problems or entry.form is None:
         return _keep(entry.problems or [OWN_EQUATIONS], wanted)
-    specs = dict.fromkeys(wanted or [problem.name for problem in list_problems()])
+    specs = dict.fromkeys(wanted or [problem.name for problem in list_problems() if problem.in_gate])
     return [spec for spec in specs if any(isinstance(problem, entry.form) for problem in forms_of(spec))]
 
 
@@ -117,6 +135,7 @@ def _require_known(
     dtypes: Sequence[str],
 ) -> None:
     labels = [label for entry in catalogue for label in _problems_of(entry, ())]
+    labels += [problem.name for problem in list_problems()]
     for kind, given, known in (
         ("problem", [spec for spec in problems if not names_a_file(spec)], labels),
         ("construction", constructions, CONSTRUCTIONS),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from silva_bench.checks.trial import Trial, describe, worst
+from silva_bench.checks.context import CheckContext, describe, worst
 from silva_bench.records import Record, Verdict
 
 QUICK_EXAMPLES = 15
@@ -32,7 +32,7 @@ def _no_files_left() -> Iterator[None]:
 
 
 def search(
-    trial: Trial, choices: Mapping[str, Sequence[Any]], judge: Callable[..., Iterable[Record]]
+    context: CheckContext, choices: Mapping[str, Sequence[Any]], judge: Callable[..., Iterable[Record]]
 ) -> Record:
     """Call `judge` on examples drawn from `choices`, each of which shrinks towards its first entry.
 
@@ -43,9 +43,9 @@ def search(
 
     seen: list[Record] = []
 
-    @hypothesis.seed(trial.case.seed)
+    @hypothesis.seed(context.case.seed)
     @hypothesis.settings(
-        max_examples=THOROUGH_EXAMPLES if trial.thorough else QUICK_EXAMPLES,
+        max_examples=THOROUGH_EXAMPLES if context.thorough else QUICK_EXAMPLES,
         database=None,
         deadline=None,
         report_multiple_bugs=False,
@@ -59,7 +59,7 @@ def search(
         try:
             record = worst(judge(**example))
         except Exception as error:
-            record = trial.record(Verdict.FAIL, "solve", expected="an answer", message=describe(error))
+            record = context.record(Verdict.FAIL, "solve", expected="an answer", message=describe(error))
         seen.append(replace(record, details=record.details | {"example": example}))
         if record.verdict == Verdict.FAIL:
             raise _Falsified(seen[-1])

@@ -7,25 +7,13 @@ a *control*, which must pass: otherwise catching its faults would prove nothing.
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
 from silva_bench.subjects.definition import Subject, subject
 from silva_bench.subjects.loading import is_installed
 
-# The backend that each module imports.
-MODULES = {
-    "fixed_point": "torch",
-    "policies": "torch",
-    "linear": "torch",
-    "physics": "torch",
-    "on_jax": "jax",
-    "dae": "torch",
-    "factor": "torch",
-    "graph": "torch",
-    "mirror": "torch",
-    "adversarial": "torch",
-    "dae_on_jax": "jax",
-}
+FRAMEWORK_PACKAGES = ("torch", "jax", "equinox")
 
 
 @dataclass(frozen=True)
@@ -39,7 +27,7 @@ _PLANTED: dict[str, Planted] = {}
 
 
 def plant(name: str, mistake: str, *, backend: str = "torch", **definition: Any) -> None:
-    """Register a faulty subject; `definition` goes to `subject`."""
+    """Register a faulty subject, from any module of this package; `definition` goes to `subject`."""
     if name in _PLANTED or "-" not in name:
         raise ValueError(f"a fault needs a name of its own with a hyphen in it, unlike {name!r}")
     _PLANTED[name] = Planted(subject(name=name, backend=backend, **definition), mistake)
@@ -51,10 +39,18 @@ def control(name: str, **definition: Any) -> None:
 
 def planted() -> dict[str, Planted]:
     """The faults and controls of every installed backend."""
-    for module, backend in MODULES.items():
-        if is_installed(backend):
-            import_module(f"{__name__}.{module}")
-    return dict(_PLANTED)
+    for module in iter_modules(__path__):
+        try:
+            import_module(f"{__name__}.{module.name}")
+        except ModuleNotFoundError as error:
+            if error.name not in FRAMEWORK_PACKAGES:
+                raise
+    return {name: fault for name, fault in _PLANTED.items() if is_installed(fault.subject.backend)}
+
+
+def subjects() -> dict[str, Subject]:
+    """What `load_subject` finds here."""
+    return {name: fault.subject for name, fault in planted().items()}
 
 
 def plant_class(name: str, function: str, **definition: Any) -> Callable[[type], type]:

@@ -129,9 +129,8 @@ def _read_modes(
             raise InputError(f"a mode's name must be a string, not {name!r}")
         try:
             inspect.signature(function).bind_partial(**keywords)
-            mode = declared[name] = (keywords if isinstance(keywords, Mode) else Mode(keywords)).with_traits(
-                shared
-            )
+            mode = keywords if isinstance(keywords, Mode) else Mode(keywords)
+            declared[name] = mode.with_traits(shared)
             _require_applicable(mode.traits, [key])
             if key in TAKE_A_TABLEAU:
                 read_method(mode.tableau)

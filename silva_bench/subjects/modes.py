@@ -5,6 +5,7 @@ from typing import Any
 
 from silva_bench.errors import InputError, require_choice
 from silva_bench.subjects.methods import Method, read_method
+from silva_bench.subjects.signatures import CONVENTIONS
 
 ACCELERATED = "accelerated"
 MATRIX_FREE = "matrix-free"
@@ -14,6 +15,7 @@ APPROXIMATE_GRADIENT = "approximate-gradient"
 IGNORES_ADJOINT_FAILURE = "ignores-adjoint-failure"
 POSITIVE_DEFINITE = "symmetric-positive-definite"
 NO_CONSTRAINTS = "no-constraints"
+TUNED = "tuned"
 
 # The functions that each trait says something about.
 TRAITS = {
@@ -25,6 +27,7 @@ TRAITS = {
     IGNORES_ADJOINT_FAILURE: ("fixed_point",),
     POSITIVE_DEFINITE: ("linear_solve",),
     NO_CONSTRAINTS: ("dae_step", "dae_rollout"),
+    TUNED: tuple(CONVENTIONS),
 }
 POLICIES = ("implicit", "jfb", "neumann", "phantom", "shine", "unrolled")
 
@@ -43,6 +46,7 @@ class Mode(Mapping[str, Any]):
             "ignores-adjoint-failure": it returns an adjoint that did not converge, as it was told to.
             "symmetric-positive-definite": it solves only such linear systems.
             "no-constraints": it steps only ODEs.
+            "tuned": one of many settings to time, which is verified only when named or in thorough runs.
         backward: the formula of its gradient: "implicit" (the exact one), "jfb", "neumann", "phantom",
             "shine" or "unrolled". Default: the keyword `backward`, or else "implicit".
         tableau: its Runge-Kutta method, as a name such as "radau-iia-3" or as a dict of the coefficients

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from silva_bench.checks import Trial, all_checks, growth, plan, run_case
+from silva_bench.checks import CheckContext, all_checks, plan, run_case
 from silva_bench.checks.bounds import bound
 from silva_bench.cli import main
 from silva_bench.faults import selftest
+from silva_bench.frameworks import arrays_for
 from silva_bench.records import Verdict
 
 NEWTON = Path(__file__).with_name("plain_newton.py")
@@ -25,9 +26,9 @@ def failures(records):
 
 
 @pytest.fixture
-def trial():
+def context():
     (case,) = plan(["plain-anderson"], checks=["damping"])
-    return Trial(case, all_checks()["equilibrium", "damping"])
+    return CheckContext(case, all_checks()["equilibrium", "damping"])
 
 
 def test_the_documented_bounds():
@@ -46,32 +47,32 @@ def test_the_documented_bounds():
         ([1, 2.001], "differs from the reference"),
     ],
 )
-def test_wrong_answers_are_diagnosed(trial, observed, message):
-    record = trial.compare("x", observed, [1, 2], 1e-6, suspects=lambda: {"swapped": np.array([2, 1])})
+def test_wrong_answers_are_diagnosed(context, observed, message):
+    record = context.compare("x", observed, [1, 2], 1e-6, suspects=lambda: {"swapped": np.array([2, 1])})
     assert (record.verdict, record.message) == ("fail", message)
 
 
-def test_a_large_row_cannot_hide_a_small_one(trial):
-    assert trial.compare("z", [[1e9], [2]], [[1e9], [1]], 1e-6, by_row=True).verdict == "fail"
+def test_a_large_row_cannot_hide_a_small_one(context):
+    assert context.compare("z", [[1e9], [2]], [[1e9], [1]], 1e-6, by_row=True).verdict == "fail"
 
 
-def test_a_vacuous_bound_is_inconclusive(trial):
-    assert trial.compare("x", 1, 1, 0.5).verdict == "inconclusive"
+def test_a_vacuous_bound_is_inconclusive(context):
+    assert context.compare("x", 1, 1, 0.5).verdict == "inconclusive"
 
 
-def test_nan_is_never_within_a_limit(trial):
-    assert trial.at_most("x", np.nan, 1, "too large").verdict == "fail"
+def test_nan_is_never_within_a_limit(context):
+    assert context.at_most("x", np.nan, 1, "too large").verdict == "fail"
 
 
-def test_what_counts_as_a_clear_failure(trial):
+def test_what_counts_as_a_clear_failure(context):
     def warns(text):
         warnings.warn(text, stacklevel=1)
         return 1.0
 
-    assert trial.must_fail("z", lambda: int("diverged")).verdict == "pass"
-    assert trial.must_fail("z", lambda: warns("did not converge")).verdict == "pass"
-    assert trial.must_fail("z", lambda: warns("deprecated")).verdict == "fail"
-    assert "crashes" in trial.must_fail("z", lambda: {}["steps"]).message
+    assert context.must_fail("z", lambda: int("diverged")).verdict == "pass"
+    assert context.must_fail("z", lambda: warns("did not converge")).verdict == "pass"
+    assert context.must_fail("z", lambda: warns("deprecated")).verdict == "fail"
+    assert "crashes" in context.must_fail("z", lambda: {}["steps"]).message
 
 
 @pytest.mark.parametrize(("strict", "verdict"), [(False, "refused"), (True, "fail")])
@@ -180,8 +181,7 @@ def test_a_graphs_memory_is_held_linear_in_its_edges(subject, verdict):
 
 
 def test_memory_that_the_meter_cannot_see_is_not_passed(monkeypatch):
-    monkeypatch.setattr(growth, "host_peak_bytes", lambda call: 1000)
-    monkeypatch.setattr(growth, "_sees_tensors", growth._sees_tensors.__wrapped__)
+    monkeypatch.setattr(type(arrays_for("torch")), "peak_bytes", lambda self, call: None)
     assert [record.verdict for record in records_of("graph-dense-adjacency", "memory-edges")] == [
         "unsupported"
     ]

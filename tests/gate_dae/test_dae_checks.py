@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from silva_bench.checks import Trial, all_checks, plan, run_case
+from silva_bench.checks import CheckContext, all_checks, plan, run_case
 from silva_bench.checks.dae.studies import judge_order
 from silva_bench.records import Verdict
 
@@ -35,8 +35,8 @@ def failures(records):
     ],
 )
 def test_the_fitted_order_is_signed_and_notices_floors(errors, verdict, message):
-    trial = Trial(plan(["plain-dae-rollout"], checks=["order"])[0], all_checks()["dae", "order"])
-    record = judge_order(trial, "order", SIZES, errors, [1e-12] * 4, 4, {})
+    context = CheckContext(plan(["plain-dae-rollout"], checks=["order"])[0], all_checks()["dae", "order"])
+    record = judge_order(context, "order", SIZES, errors, [1e-12] * 4, 4, {})
     assert record.verdict == verdict
     assert message in record.message
 

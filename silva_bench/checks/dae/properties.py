@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.dae.posed import Posed, consistent, one_step
+from silva_bench.checks.context import CheckContext, has_twin, worst
+from silva_bench.checks.dae.instance import DaeSteps, consistent, one_step
 from silva_bench.checks.dae.probes import EVERY_MODE, PARABOLA
 from silva_bench.checks.search import search
-from silva_bench.checks.trial import Trial, has_twin, worst
 from silva_bench.records import Record
 from silva_bench.subjects import Subject, load_subject
 from silva_problems.daes import matrix_dae
@@ -27,12 +27,12 @@ def _longest_step(matrices: Mapping[str, Any]) -> float:
 
 
 @check("dense-equals-matrix-free", "dae_step", options=("linear_solver",), slow=True, thorough="longer")
-def dense_equals_matrix_free(trial: Trial) -> Iterator[Record]:
+def dense_equals_matrix_free(context: CheckContext) -> Iterator[Record]:
     """Both linear solvers give the reference's step and gradient, over searched DAEs, steps and starts."""
     choices: dict[str, Any] = {
-        "shape": SHAPES if trial.thorough or not trial.subject.compiles else SHAPES[:1],
+        "shape": SHAPES if context.thorough or not context.subject.compiles else SHAPES[:1],
         "step_size": [0.1, 1e-6, 0.5, 1.0],
-        "size": [1.0, 0.0, 2.0] + [1e-6] * trial.subject.relative,
+        "size": [1.0, 0.0, 2.0] + [1e-6] * context.subject.relative,
         "coupled": [False, True],
         "draw": range(8),
     }
@@ -40,26 +40,30 @@ def dense_equals_matrix_free(trial: Trial) -> Iterator[Record]:
     def judge(
         shape: tuple[int, int, int], step_size: float, size: float, coupled: bool, draw: int
     ) -> Iterator[Record]:
-        trial.rng = np.random.default_rng([trial.case.seed, draw])
-        problem = matrix_dae(trial.rng, *shape[1:])
+        context.rng = np.random.default_rng([context.case.seed, draw])
+        problem = matrix_dae(context.rng, *shape[1:])
         problem = replace(problem, parameters={**problem.parameters, "B": coupled * problem.parameters["B"]})
-        y, z = consistent(problem, size * trial.rng.uniform(-1, 1, shape[:2]))
+        y, z = consistent(problem, size * context.rng.uniform(-1, 1, shape[:2]))
         starts = y, z * bool(size)
         step_size = min(step_size, _longest_step(problem.parameters))
         dense, free = (
-            Posed(trial, problem, *starts, (0.0, step_size), linear_solver=solver)
+            DaeSteps(context, problem, *starts, (0.0, step_size), linear_solver=solver)
             for solver in ("dense", "gmres")
         )
         yield from free.judge("gmres")
-        cotangent = free.draw(free.reference.output)
-        (result, gradients), (free_result, free_gradients) = (
-            each.differentiate(cotangent) for each in (dense, free)
+        result = dense.differentiate(free.cotangent)
+        yield context.compare(
+            "dense against gmres", result["output"], free.result["output"], 2 * free.bound()
         )
-        yield trial.compare("dense against gmres", result["output"], free_result["output"], 2 * free.bound())
-        judged = {name: free_gradients[name] for name in free.judged()}
-        yield from trial.compare_blocks("dense against gmres: gradient", gradients, judged, 2 * free.bound(1))
+        gradients, judged = (
+            result["gradients"],
+            {name: free.result["gradients"][name] for name in free.judged()},
+        )
+        yield from context.compare_blocks(
+            "dense against gmres: gradient", gradients, judged, 2 * free.bound(1)
+        )
 
-    yield search(trial, choices, judge)
+    yield search(context, choices, judge)
 
 
 def _shares_a_mode_with_torch(subject: Subject) -> bool:
@@ -70,12 +74,13 @@ def _shares_a_mode_with_torch(subject: Subject) -> bool:
 
 
 @check("backends-agree", "dae_step", subjects=_shares_a_mode_with_torch, **EVERY_MODE)
-def backends_agree(trial: Trial) -> Iterator[Record]:
+def backends_agree(context: CheckContext) -> Iterator[Record]:
     """JAX against our torch backend: one nonlinear step and its gradient."""
-    posed = one_step(trial, PARABOLA, 0.5)
-    cotangent = posed.draw(posed.reference.output)
-    here, gradients = posed.differentiate(cotangent)
-    with trial.twin() as twin:
-        there, expected = one_step(twin, PARABOLA, 0.5).differentiate(cotangent)
-    yield trial.compare("state", here["output"], there["output"], 2 * posed.bound(), by_row=True)
-    yield worst(trial.compare_blocks("gradient", gradients, expected, 2 * posed.bound(1)))
+    instance = one_step(context, PARABOLA, 0.5)
+    here = instance.differentiate()
+    with context.twin() as twin:
+        there = one_step(twin, PARABOLA, 0.5).differentiate(instance.cotangent)
+    yield context.compare("state", here["output"], there["output"], 2 * instance.bound(), by_row=True)
+    yield worst(
+        context.compare_blocks("gradient", here["gradients"], there["gradients"], 2 * instance.bound(1))
+    )

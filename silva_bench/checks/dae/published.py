@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks.catalogue import check
+from silva_bench.checks.context import CheckContext, show
+from silva_bench.checks.dae.instance import not_offered
 from silva_bench.checks.dae.marching import TIGHT_TOLERANCE, march
-from silva_bench.checks.dae.posed import not_offered
-from silva_bench.checks.trial import Trial, show
 from silva_bench.records import Record
 from silva_bench.subjects.modes import Mode
 from silva_problems.dae_published import PublishedProblem
@@ -20,15 +20,15 @@ def _fits_the_grids(mode: Mode) -> bool:
     return mode.method.family == "radau-iia" and mode.method.stages >= 3
 
 
-def _digits(trial: Trial) -> Iterator[Record]:
-    problem = trial.problem
-    if missing := not_offered(trial, problem.dae):
+def _digits(context: CheckContext) -> Iterator[Record]:
+    problem = context.problem
+    if missing := not_offered(context, problem.dae):
         yield from missing
         return
-    marched = march(trial, problem.dae, problem.times, TIGHT_TOLERANCE)
+    marched = march(context, problem.dae, problem.times, TIGHT_TOLERANCE)
     error = float(np.max(np.abs(marched.states[-1] / problem.end_values - 1)))
     digits = float(-np.log10(np.maximum(error, np.finfo(float).eps)))
-    yield trial.at_most(
+    yield context.at_most(
         "end values",
         error,
         10.0**-DIGITS,
@@ -36,7 +36,7 @@ def _digits(trial: Trial) -> Iterator[Record]:
         expected=show(problem.end_values),
         observed=show(marched.states[-1]),
         details={
-            "tableau": trial.mode.method.name,
+            "tableau": context.mode.method.name,
             "correct_digits": digits,
             "steps": len(marched.states),
             "newton_iterations": marched.newton_iterations,
@@ -50,12 +50,12 @@ SHARED: dict[str, Any] = {"form": PublishedProblem, "modes": _fits_the_grids, "s
 
 
 @check("published", "dae_rollout", problems=("akzo-nobel", "hires"), **SHARED)
-def published(trial: Trial) -> Iterator[Record]:
+def published(context: CheckContext) -> Iterator[Record]:
     """Akzo Nobel and HIRES reach their published end values to 7 digits with Radau IIA."""
-    yield from _digits(trial)
+    yield from _digits(context)
 
 
 @check("published-long", "dae_rollout", problems=("rober", "power-network"), thorough="only", **SHARED)
-def published_long(trial: Trial) -> Iterator[Record]:
+def published_long(context: CheckContext) -> Iterator[Record]:
     """ROBER to t = 1e11 and the power network over 2,840 steps reach 7 digits too."""
-    yield from _digits(trial)
+    yield from _digits(context)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks.catalogue import check
+from silva_bench.checks.context import CheckContext
+from silva_bench.checks.dae.instance import not_offered
 from silva_bench.checks.dae.marching import TIGHT_TOLERANCE, March, march
-from silva_bench.checks.dae.posed import not_offered
-from silva_bench.checks.trial import Trial
 from silva_bench.records import Record, Verdict
 from silva_bench.subjects.modes import Mode
 from silva_problems.dae_fields import HALF_WIDTH, fisher_kpp
@@ -25,7 +25,7 @@ MORE_STEP_COUNTS = (*STEP_COUNTS, 32, 64, 128)
 
 
 def judge_order(
-    trial: Trial,
+    context: CheckContext,
     quantity: str,
     sizes: Sequence[float],
     errors: Sequence[float],
@@ -46,10 +46,10 @@ def judge_order(
         "expected_order": order,
     }
     if not np.isfinite(errors).all():
-        return trial.holds(quantity, False, "the error is not finite", details=details)
+        return context.holds(quantity, False, "the error is not finite", details=details)
     visible = np.greater(errors, floors)
     if visible.sum() < 2:
-        return trial.record(
+        return context.record(
             Verdict.INCONCLUSIVE, quantity, message="the errors are at the floor", details=details
         )
     points = np.log([sizes, errors])[:, visible]
@@ -60,7 +60,7 @@ def judge_order(
         message = f"the error stops falling near {np.exp(points[1, -1]):.2g}"
     else:
         message = f"the error falls at order {finest:.2f}, not {order}"
-    return trial.at_most(
+    return context.at_most(
         quantity,
         max(abs(fitted - order), abs(finest - order)),
         ORDER_BOUND,
@@ -72,10 +72,10 @@ def judge_order(
     )
 
 
-def _settings_and_work(trial: Trial, marches: Sequence[March], tol: float) -> dict[str, Any]:
+def _settings_and_work(context: CheckContext, marches: Sequence[March], tol: float) -> dict[str, Any]:
     return {
-        "tableau": trial.mode.method.name,
-        "settings": {**trial.mode, "tol": tol},
+        "tableau": context.mode.method.name,
+        "settings": {**context.mode, "tol": tol},
         "steps": [len(each.states) for each in marches],
         "newton_iterations": [each.newton_iterations for each in marches],
         "stage_residuals": [each.stage_residual for each in marches],
@@ -84,30 +84,32 @@ def _settings_and_work(trial: Trial, marches: Sequence[March], tol: float) -> di
 
 
 def _study(
-    trial: Trial, problem: DaeProblem, order: int, tol: float, excused: float, uneven: bool = False
+    context: CheckContext, problem: DaeProblem, order: int, tol: float, excused: float, uneven: bool = False
 ) -> Iterator[Record]:
     """`excused` is the error that one step's solve may leave."""
     assert problem.solution
-    counts = MORE_STEP_COUNTS if trial.thorough else STEP_COUNTS
+    counts = MORE_STEP_COUNTS if context.thorough else STEP_COUNTS
     marches, errors, sizes = [], [], []
     for count in counts:
         ticks = np.cumsum([0, *np.resize([0.8, 1.3, 1.2, 0.7] if uneven else 1.0, count)])
         times = problem.end * ticks / count
-        marches.append(march(trial, problem, times, tol))
+        marches.append(march(context, problem, times, tol))
         errors.append(np.abs(marches[-1].states - problem.solution(times[1:])).max(axis=0))
         sizes.append(problem.end / count)
-    floors = [trial.bound(tol=excused * count) for count in counts]
-    details = _settings_and_work(trial, marches, tol) | {"grid": "uneven" if uneven else "even"}
+    floors = [context.bound(tol=excused * count) for count in counts]
+    details = _settings_and_work(context, marches, tol) | {"grid": "uneven" if uneven else "even"}
     worst_errors = [float(error.max()) for error in errors]
-    yield judge_order(trial, f"order on {details['grid']} steps", sizes, worst_errors, floors, order, details)
+    yield judge_order(
+        context, f"order on {details['grid']} steps", sizes, worst_errors, floors, order, details
+    )
 
 
 @check("order", "dae_rollout", problems=("circle",), cross="modes", thorough="longer")
-def order(trial: Trial) -> Iterator[Record]:
+def order(context: CheckContext) -> Iterator[Record]:
     """The error on the circle DAE falls at the tableau's order, on even and uneven grids, with no floor."""
-    expected = trial.mode.method.order
+    expected = context.mode.method.order
     for uneven in (False, True):
-        yield from _study(trial, CIRCLE, expected, TIGHT_TOLERANCE, TIGHT_TOLERANCE, uneven)
+        yield from _study(context, CIRCLE, expected, TIGHT_TOLERANCE, TIGHT_TOLERANCE, uneven)
 
 
 @check(
@@ -119,10 +121,10 @@ def order(trial: Trial) -> Iterator[Record]:
     slow=True,
     thorough="longer",
 )
-def order_reduction(trial: Trial) -> Iterator[Record]:
+def order_reduction(context: CheckContext) -> Iterator[Record]:
     """On the Prothero-Robinson problem with L = -1e5 the order drops exactly as theory says."""
-    problem, expected = prothero_robinson(-STIFFNESS, end=6.0), stiff_order(trial.mode.method.name)
-    yield from _study(trial, problem, expected, STIFF_TOLERANCE, STIFF_TOLERANCE / STIFFNESS)
+    problem, expected = prothero_robinson(-STIFFNESS, end=6.0), stiff_order(context.mode.method.name)
+    yield from _study(context, problem, expected, STIFF_TOLERANCE, STIFF_TOLERANCE / STIFFNESS)
 
 
 def _stiffly_accurate(mode: Mode) -> bool:
@@ -130,11 +132,11 @@ def _stiffly_accurate(mode: Mode) -> bool:
 
 
 @check("singular-perturbation", "dae_rollout", problems=("kaps",), modes=_stiffly_accurate, thorough="only")
-def singular_perturbation(trial: Trial) -> Iterator[Record]:
+def singular_perturbation(context: CheckContext) -> Iterator[Record]:
     """Radau IIA and Lobatto IIIC keep their full order on the Kaps problem with epsilon = 1e-5."""
-    problem, expected = kaps(1 / STIFFNESS, end=2.0), trial.mode.method.order
-    yield from not_offered(trial, problem) or _study(
-        trial, problem, expected, STIFF_TOLERANCE, STIFF_TOLERANCE
+    problem, expected = kaps(1 / STIFFNESS, end=2.0), context.mode.method.order
+    yield from not_offered(context, problem) or _study(
+        context, problem, expected, STIFF_TOLERANCE, STIFF_TOLERANCE
     )
 
 
@@ -146,14 +148,14 @@ def singular_perturbation(trial: Trial) -> Iterator[Record]:
     options=("time_dependent",),
     slow=True,
 )
-def space_order(trial: Trial) -> Iterator[Record]:
+def space_order(context: CheckContext) -> Iterator[Record]:
     """Against the Fisher-KPP travelling wave, the error is of second order in the mesh width."""
     cells, times = (8, 16, 32), np.linspace(0, 1, 9)
     marches, errors = [], []
     for problem in map(fisher_kpp, cells):
         assert problem.solution
-        marches.append(march(trial, problem, times, trial.tol))
+        marches.append(march(context, problem, times, context.tol))
         errors.append(float(np.abs(marches[-1].states - problem.solution(times[1:])).max()))
-    widths, floors = [2 * HALF_WIDTH / count for count in cells], [trial.bound(len(times))] * len(cells)
-    details = _settings_and_work(trial, marches, trial.tol) | {"cells": cells, "grid": "space"}
-    yield judge_order(trial, "order in space", widths, errors, floors, 2, details)
+    widths, floors = [2 * HALF_WIDTH / count for count in cells], [context.bound(len(times))] * len(cells)
+    details = _settings_and_work(context, marches, context.tol) | {"cells": cells, "grid": "space"}
+    yield judge_order(context, "order in space", widths, errors, floors, 2, details)

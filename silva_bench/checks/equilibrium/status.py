@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks import modes
-from silva_bench.checks.answers import SHORT, forward, judge_report
+from silva_bench.checks.answers import SHORT, judge_report
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.equilibrium.posed import Posed
-from silva_bench.checks.trial import NotConverged, Trial
+from silva_bench.checks.context import CheckContext, NotConverged
+from silva_bench.checks.equilibrium.instance import FixedPoint
 from silva_bench.frameworks import Array
 from silva_bench.records import Record, Verdict
 from silva_bench.subjects.modes import ONE_EVALUATION
@@ -19,39 +19,41 @@ from silva_problems.fixed_points import mixed_map, mixed_params, saturating
 EXTRA_CALLS = 5
 
 
-def _must_fail(posed: Posed, quantity: str, max_iter: int = SHORT) -> Record:
-    return posed.trial.must_fail(quantity, lambda: posed.solve(max_iter=max_iter)["z"])
+def _must_fail(instance: FixedPoint, quantity: str, max_iter: int = SHORT) -> Record:
+    return instance.context.must_fail(quantity, lambda: instance.solve(max_iter=max_iter)["output"])
 
 
 @check("no-root", "fixed_point", modes=modes.solves, cross="modes")
-def no_root(trial: Trial) -> Iterator[Record]:
+def no_root(context: CheckContext) -> Iterator[Record]:
     """z = z + 1 and z^2 + 1 = 0 are reported as failures."""
     for name, params in (("z = z + 1", mixed_params(a=1, x=1)), ("z^2 + 1 = 0", mixed_params(a=1, q=1, x=1))):
-        yield _must_fail(Posed(trial, params, np.full_like(params["x"], 0.3)), name)
+        yield _must_fail(FixedPoint(context, params, np.full_like(params["x"], 0.3)), name)
 
 
 @check("nan-input", "fixed_point", modes=modes.solves, cross="modes")
-def nan_input(trial: Trial) -> Iterator[Record]:
+def nan_input(context: CheckContext) -> Iterator[Record]:
     """A row with NaN is never converged, rows claimed beside it are right, and it ends the solve early."""
-    params, z0 = saturating(trial.rng, 0.3)
-    healthy = Posed(trial, params, z0)
+    params, z0 = saturating(context.rng, 0.3)
+    healthy = FixedPoint(context, params, z0)
     params["x"][0, 0] = np.nan
-    answers = []
+    results = []
 
     def attempt() -> Record:
-        answers.append(Posed(trial, params, z0).run(forward, max_iter=SHORT))
-        rows = np.broadcast_to(np.ravel(answers[0]["converged"]), len(z0))
+        results.append(FixedPoint(context, params, z0).evaluate(max_iter=SHORT))
+        rows = np.broadcast_to(np.ravel(results[0]["converged"]), len(z0))
         if not rows.any():
             raise NotConverged("the subject reports that it did not converge")
         if rows[0]:
-            return trial.holds("NaN in one row", False, "NaN counts as converged")
+            return context.holds("NaN in one row", False, "NaN counts as converged")
         expected = healthy.reference.z[rows]
-        return trial.compare("NaN in one row", answers[0]["z"][rows], expected, healthy.bound(), by_row=True)
+        return context.compare(
+            "NaN in one row", results[0]["output"][rows], expected, healthy.bound(), by_row=True
+        )
 
-    yield trial.right_or_loud("NaN in one row", attempt)
-    if answers and "iterations" in answers[0]:
-        spent = np.max(answers[0]["iterations"])
-        yield trial.at_most("iterations spent on NaN", spent, SHORT - 2, "NaN burns the whole budget")
+    yield context.right_or_loud("NaN in one row", attempt)
+    if results and "iterations" in results[0]:
+        spent = np.max(results[0]["iterations"])
+        yield context.at_most("iterations spent on NaN", spent, SHORT - 2, "NaN burns the whole budget")
 
 
 def _nan_near_root(xp: Any, params: tuple[Array, ...], z: Array) -> Array:
@@ -60,39 +62,41 @@ def _nan_near_root(xp: Any, params: tuple[Array, ...], z: Array) -> Array:
 
 
 @check("nan-later", "fixed_point", modes=modes.solves)
-def nan_later(trial: Trial) -> Iterator[Record]:
+def nan_later(context: CheckContext) -> Iterator[Record]:
     """A map that turns to NaN after some good evaluations is reported as a failure."""
-    x = trial.rng.uniform(1, 2, (2, 3))
-    yield _must_fail(Posed(trial, {"x": x}, np.zeros_like(x), _nan_near_root), "NaN on the way")
+    x = context.rng.uniform(1, 2, (2, 3))
+    yield _must_fail(FixedPoint(context, {"x": x}, np.zeros_like(x), _nan_near_root), "NaN on the way")
 
 
 @check("small-budget", "fixed_point", modes=modes.solves)
-def small_budget(trial: Trial) -> Iterator[Record]:
+def small_budget(context: CheckContext) -> Iterator[Record]:
     """One iteration cannot solve a nonlinear problem, and two give the root or a clear failure."""
-    posed = Posed(trial, *saturating(trial.rng))
-    yield _must_fail(posed, "max_iter=1", max_iter=1)
-    yield trial.right_or_loud("max_iter=2", lambda: posed.judge_value("max_iter=2", posed.solve(max_iter=2)))
+    instance = FixedPoint(context, *saturating(context.rng))
+    yield _must_fail(instance, "max_iter=1", max_iter=1)
+    yield context.right_or_loud(
+        "max_iter=2", lambda: instance.judge_value("max_iter=2", instance.solve(max_iter=2))
+    )
 
 
 @check("random-map", "fixed_point", backends=("torch",), modes=modes.solves, slow=True)
-def random_map(trial: Trial) -> Iterator[Record]:
+def random_map(context: CheckContext) -> Iterator[Record]:
     """A map with dropout left on has no fixed point, and is reported as a failure."""
     import torch
 
     def dropout(xp: Any, params: tuple[Array, ...], z: Array) -> Array:
         return z / 2 + torch.nn.functional.dropout(params[0], 0.5)
 
-    x = trial.rng.uniform(1, 2, (2, 40))
-    yield _must_fail(Posed(trial, {"x": x}, np.zeros_like(x), dropout), "dropout", max_iter=20)
+    x = context.rng.uniform(1, 2, (2, 40))
+    yield _must_fail(FixedPoint(context, {"x": x}, np.zeros_like(x), dropout), "dropout", max_iter=20)
 
 
 @check("reported-residual", "fixed_point", modes=modes.solves, cross="modes")
-def reported_residual(trial: Trial) -> Iterator[Record]:
+def reported_residual(context: CheckContext) -> Iterator[Record]:
     """The reported residual is that of the returned root."""
-    posed = Posed(trial, *saturating(trial.rng))
-    answer = posed.solve()
-    z = answer["z"]
-    yield from judge_report(trial, answer, posed.f(posed.params, z) - z, float(np.linalg.norm(z)))
+    instance = FixedPoint(context, *saturating(context.rng))
+    result = instance.solve()
+    z = result["output"]
+    yield from judge_report(context, result, instance.f(instance.params, z) - z, float(np.linalg.norm(z)))
 
 
 @check(
@@ -101,7 +105,7 @@ def reported_residual(trial: Trial) -> Iterator[Record]:
     backends=("torch",),
     modes=modes.both(modes.solves, modes.has(ONE_EVALUATION)),
 )
-def reported_iterations(trial: Trial) -> Iterator[Record]:
+def reported_iterations(context: CheckContext) -> Iterator[Record]:
     """With one evaluation per iteration, the reported iterations match a count taken from outside."""
     calls: list[None] = []
 
@@ -109,10 +113,10 @@ def reported_iterations(trial: Trial) -> Iterator[Record]:
         calls.append(None)
         return mixed_map(xp, params, z)
 
-    answer = Posed(trial, *saturating(trial.rng), counted).solve()
-    if "iterations" not in answer:
-        yield trial.record(Verdict.UNSUPPORTED, message="no iteration count is reported")
+    result = FixedPoint(context, *saturating(context.rng), counted).solve()
+    if "iterations" not in result:
+        yield context.record(Verdict.UNSUPPORTED, message="no iteration count is reported")
         return
-    reported = int(np.max(answer["iterations"]))
+    reported = int(np.max(result["iterations"]))
     message = f"{reported} iterations reported, {len(calls)} evaluations made"
-    yield trial.at_most("evaluations unaccounted for", abs(len(calls) - reported), EXTRA_CALLS, message)
+    yield context.at_most("evaluations unaccounted for", abs(len(calls) - reported), EXTRA_CALLS, message)

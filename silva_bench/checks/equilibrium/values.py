@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks import modes
-from silva_bench.checks.answers import Solve, claimed, forward
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.equilibrium.posed import Posed
-from silva_bench.checks.trial import Trial, describe, worst
-from silva_bench.frameworks import Array, Arrays
+from silva_bench.checks.context import CheckContext, describe, worst
+from silva_bench.checks.equilibrium.instance import FixedPoint
+from silva_bench.checks.instance import Layer, converged
+from silva_bench.frameworks import Array, Arrays, Tree
 from silva_bench.records import DTYPES, Record, Verdict
 from silva_problems import FixedPointProblem
 from silva_problems.fixed_points import BATCH, WIDTH, mixed_params, ring, ring_map, saturating
@@ -19,64 +19,70 @@ WIDEST = 300
 
 
 @check("value", "fixed_point", form=FixedPointProblem, dtypes=DTYPES, modes=modes.solves, cross="modes")
-def value(trial: Trial) -> Iterator[Record]:
+def value(context: CheckContext) -> Iterator[Record]:
     """The root, its recomputed residual and its dtype."""
-    posed = Posed.from_problem(trial)
-    answer = posed.solve()
-    yield posed.judge_value("root", answer)
-    z = answer["z"].astype(np.float64)
-    yield trial.compare("f(z) against z", posed.f(posed.params, z), z, trial.bound(state=z), by_row=True)
-    yield trial.holds("dtype", answer["z"].dtype == trial.case.dtype, f"the root is {answer['z'].dtype}")
+    instance = FixedPoint.from_problem(context)
+    result = instance.solve()
+    yield instance.judge_value("root", result)
+    z = result["output"].astype(np.float64)
+    yield context.compare(
+        "f(z) against z", instance.f(instance.params, z), z, context.bound(state=z), by_row=True
+    )
+    yield context.holds(
+        "dtype", result["output"].dtype == context.case.dtype, f"the root is {result['output'].dtype}"
+    )
 
 
 @check("scale", "fixed_point", modes=modes.solves, cross="modes")
-def scale(trial: Trial) -> Iterator[Record]:
+def scale(context: CheckContext) -> Iterator[Record]:
     """The same problem with its root scaled by 1e-6 and by 1e6."""
     for factor in (1e-6, 1e6):
-        posed = Posed(trial, *saturating(trial.rng, scale=factor))
+        instance = FixedPoint(context, *saturating(context.rng, scale=factor))
         # An absolute tolerance can only be met if it grows with the root.
-        settings = {"tol": trial.tol * factor} if factor > 1 and not trial.subject.relative else {}
-        yield posed.judge_value(f"root at scale {factor:g}", posed.solve(**settings), **settings)
+        settings = {"tol": context.tol * factor} if factor > 1 and not context.subject.relative else {}
+        yield instance.judge_value(f"root at scale {factor:g}", instance.solve(**settings), **settings)
 
 
 @check("special-points", "fixed_point", modes=modes.solves, cross="modes")
-def special_points(trial: Trial) -> Iterator[Record]:
+def special_points(context: CheckContext) -> Iterator[Record]:
     """A start at the root, a constant map, one row that is all zero, and every row zero."""
-    params, z0 = saturating(trial.rng)
+    params, z0 = saturating(context.rng)
     one_zero_row = params["x"] * (np.arange(BATCH) > 0)[:, None]
-    for name, posed in {
-        "solved start": Posed(trial, params, z0).start_at_root(),
-        "constant map": Posed(trial, mixed_params(x=params["x"]), z0),
-        "one zero row": Posed(trial, params | {"x": one_zero_row}, z0),
-        "all zero": Posed(trial, params | {"x": z0}, z0),
+    for name, instance in {
+        "solved start": FixedPoint(context, params, z0).start_at_root(),
+        "constant map": FixedPoint(context, mixed_params(x=params["x"]), z0),
+        "one zero row": FixedPoint(context, params | {"x": one_zero_row}, z0),
+        "all zero": FixedPoint(context, params | {"x": z0}, z0),
     }.items():
-        yield posed.judge_value(name, posed.solve())
+        yield instance.judge_value(name, instance.solve())
 
 
 @check("row-independence", "fixed_point", modes=modes.solves, cross="modes")
-def row_independence(trial: Trial) -> Iterator[Record]:
+def row_independence(context: CheckContext) -> Iterator[Record]:
     """A small, slow row is solved as accurately beside a huge, fast one."""
     slopes, sizes = np.array([[0.1], [0.9], [0.5]]), np.array([[1e6], [1e-3], [1.0]])
-    params = mixed_params(a=slopes * np.ones((BATCH, 1)), x=sizes * trial.rng.uniform(0.5, 1, (BATCH, WIDTH)))
+    params = mixed_params(
+        a=slopes * np.ones((BATCH, 1)), x=sizes * context.rng.uniform(0.5, 1, (BATCH, WIDTH))
+    )
     params["V"] = np.diag(np.linspace(-0.4, -0.01, WIDTH))
-    posed = Posed(trial, params, np.zeros((BATCH, WIDTH)))
+    instance = FixedPoint(context, params, np.zeros((BATCH, WIDTH)))
 
     def attempt() -> Record:
-        return posed.judge_value("each row", posed.solve())
+        return instance.judge_value("each row", instance.solve())
 
     # The huge row cannot meet an absolute tolerance, and saying so is right.
-    yield attempt() if trial.subject.relative else trial.right_or_loud("each row", attempt)
+    yield attempt() if context.subject.relative else context.right_or_loud("each row", attempt)
 
 
 @check("wide", "fixed_point", modes=modes.exact, slow=True, thorough="longer")
-def wide(trial: Trial) -> Iterator[Record]:
+def wide(context: CheckContext) -> Iterator[Record]:
     """Root and gradient at widths from 1 to 300, where a solver may choose another path."""
-    few = (WIDEST,) if trial.subject.compiles else (1, 40, WIDEST)
-    for width in (1, 2, 17, 33, 65, 129, WIDEST) if trial.thorough else few:
-        posed = Posed(trial, *ring(trial.rng, (2, width)), ring_map)
-        answer = posed.differentiate()
-        yield posed.judge_value(f"root at width {width}", answer)
-        yield worst(posed.judge_gradient(f"gradient at width {width}", answer))
+    few = (WIDEST,) if context.subject.compiles else (1, 40, WIDEST)
+    for width in (1, 2, 17, 33, 65, 129, WIDEST) if context.thorough else few:
+        instance = FixedPoint(context, *ring(context.rng, (2, width)), ring_map)
+        result = instance.differentiate()
+        yield instance.judge_value(f"root at width {width}", result)
+        yield worst(instance.judge_gradient(f"gradient at width {width}", result))
 
 
 @check(
@@ -86,17 +92,19 @@ def wide(trial: Trial) -> Iterator[Record]:
     subjects=lambda subject: subject.relative and subject.strict,
     slow=True,
 )
-def wide_extremes(trial: Trial) -> Iterator[Record]:
+def wide_extremes(context: CheckContext) -> Iterator[Record]:
     """For strict subjects, large and slow problems with rows and cotangents of very different sizes."""
     for shape, decades in (((2, WIDEST), 50), ((32, 64), 6)):
-        params, z0 = ring(trial.rng, shape, 0.97)
+        params, z0 = ring(context.rng, shape, 0.97)
         sizes = np.logspace(0, -decades, shape[0])[:, None]
-        posed = Posed(trial, params | {"x": params["x"] * sizes}, z0, ring_map)
-        posed.cotangent = posed.cotangent * np.logspace(-decades, decades, shape[0])[:, None]
-        answer = posed.differentiate()
-        yield posed.judge_value(f"root at shape {shape}", answer)
-        in_x, adjoint = posed.named(answer["gradients"])["x"], posed.reference.adjoint(posed.cotangent)
-        yield trial.compare(f"gradient in x at shape {shape}", in_x, adjoint, posed.bound(1), by_row=True)
+        instance = FixedPoint(context, params | {"x": params["x"] * sizes}, z0, ring_map)
+        instance.cotangent = instance.cotangent * np.logspace(-decades, decades, shape[0])[:, None]
+        result = instance.differentiate()
+        yield instance.judge_value(f"root at shape {shape}", result)
+        in_x, adjoint = result["gradients"]["x"], instance.reference.adjoint(instance.cotangent)
+        yield context.compare(
+            f"gradient in x at shape {shape}", in_x, adjoint, instance.bound(1), by_row=True
+        )
 
 
 def _halve(xp: Any, params: tuple[Array, ...], z: Array) -> Array:
@@ -104,28 +112,31 @@ def _halve(xp: Any, params: tuple[Array, ...], z: Array) -> Array:
 
 
 @check("odd-shapes", "fixed_point", modes=modes.solves)
-def odd_shapes(trial: Trial) -> Iterator[Record]:
+def odd_shapes(context: CheckContext) -> Iterator[Record]:
     """States shaped (), (1,), (1, 1) and (2, 1, 3) keep their shape, or are refused."""
     for shape in ((), (1,), (1, 1), (2, 1, 3)):
-        x = trial.rng.uniform(1, 2, shape)
+        x = context.rng.uniform(1, 2, shape)
         try:
-            answer = Posed(trial, {"x": x}, np.zeros(shape), _halve).solve(max_iter=200)
+            result = FixedPoint(context, {"x": x}, np.zeros(shape), _halve).solve(max_iter=200)
         except Exception as error:
-            yield trial.record(Verdict.REFUSED, f"shape {shape}", message=describe(error))
+            yield context.record(Verdict.REFUSED, f"shape {shape}", message=describe(error))
         else:
-            yield trial.compare(f"shape {shape}", answer["z"], 2 * x, trial.bound(2, state=np.ravel(x)))
+            yield context.compare(
+                f"shape {shape}", result["output"], 2 * x, context.bound(2, state=np.ravel(x))
+            )
 
 
-def _inputs_after(arrays: Arrays, solve: Solve, params: Any, z0: Array, **settings: Any) -> Any:
-    return forward(arrays, solve, params, z0, **settings), (z0, *params)
+def _inputs_after(arrays: Arrays, layer: Layer, inputs: Tree) -> Tree:
+    return layer(*inputs)[1], inputs
 
 
 @check("inputs-untouched", "fixed_point", backends=("torch",), modes=modes.solves)
-def inputs_untouched(trial: Trial) -> Iterator[Record]:
+def inputs_untouched(context: CheckContext) -> Iterator[Record]:
     """The start and the parameters are not written to."""
-    posed = Posed(trial, *saturating(trial.rng))
-    answer, after = posed.run(_inputs_after)
-    claimed(answer)
-    pairs = zip(["z0", *posed.names], (posed.z0, *posed.params), after, strict=True)
-    changed = [name for name, old, new in pairs if not np.array_equal(old, new)]
-    yield trial.holds("inputs", not changed, f"changed in place: {', '.join(changed)}")
+    instance = FixedPoint(context, *saturating(context.rng))
+    result, after = instance.run(_inputs_after)
+    converged(result)
+    changed = [
+        name for name, new in instance.named(after).items() if not np.array_equal(instance.inputs[name], new)
+    ]
+    yield context.holds("inputs", not changed, f"changed in place: {', '.join(changed)}")

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks.catalogue import check
+from silva_bench.checks.context import CheckContext
 from silva_bench.checks.factor.solves import BUDGET, CHANNELS
-from silva_bench.checks.modelled import Blocks, converged
-from silva_bench.checks.trial import Trial
+from silva_bench.checks.instance import Blocks, converged
 from silva_bench.frameworks import Arrays, Tree
 from silva_bench.records import Record
 from silva_problems.layers import FACTOR_PARAMETERS, FactorProblem, factor_cell, random_factor
@@ -38,14 +38,14 @@ def _condition(factor: Factor, drawn: Blocks) -> float:
 
 
 @check("sensitivity", "factor_linearise", problems=("factor-tanh",))
-def sensitivity(trial: Trial) -> Iterator[Record]:
+def sensitivity(context: CheckContext) -> Iterator[Record]:
     """Residual, energy and polarities; sensitivities in both directions, dense and as products."""
     for unknown, input_dim, directions in (("state", 4, 1), ("input", 2, 2)):
-        drawn = random_factor(trial.rng, input_dim, 2)
+        drawn = random_factor(context.rng, input_dim, 2)
         factor, points = Factor(*_params(drawn)), list(zip(drawn["x"], drawn["z"], strict=True))
-        tangent, cotangent = (trial.rng.normal(size=drawn[name].shape) for name in CHANNELS[unknown])
+        tangent, cotangent = (context.rng.normal(size=drawn[name].shape) for name in CHANNELS[unknown])
         inputs = _params(drawn), drawn["x"], drawn["z"], tangent, cotangent
-        result = converged(trial.run(_program, *inputs, unknown=unknown, tol=trial.tol))
+        result = converged(context.run(_program, *inputs, unknown=unknown, tol=context.tol))
         residual = np.array([factor.linearise(*point)[0] for point in points])
         matrices = np.array([factor.sensitivity(*point, unknown) for point in points])
         expected = {
@@ -56,31 +56,31 @@ def sensitivity(trial: Trial) -> Iterator[Record]:
             "vjp": np.einsum("bij,bi->bj", matrices, cotangent),
         } | ({"directions": np.array(directions)} if "directions" in result else {})
         for name, value in expected.items():
-            yield trial.compare(
-                f"{unknown}: {name}", result[name], value, trial.bound(_condition(factor, drawn))
+            yield context.compare(
+                f"{unknown}: {name}", result[name], value, context.bound(_condition(factor, drawn))
             )
 
 
 @check("beliefs", "factor_beliefs", form=FactorProblem)
-def beliefs(trial: Trial) -> Iterator[Record]:
+def beliefs(context: CheckContext) -> Iterator[Record]:
     """Gaussians pushed both ways, the likelihood message apart from the posterior, entropy, free energy."""
-    drawn = trial.problem.draw(trial.rng)
+    drawn = context.problem.draw(context.rng)
 
     def belief(mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        spread = 0.3 * trial.rng.normal(size=(*mean.shape, mean.shape[-1]))
+        spread = 0.3 * context.rng.normal(size=(*mean.shape, mean.shape[-1]))
         return mean, spread @ spread.swapaxes(1, 2) + 0.3 * np.eye(mean.shape[-1])
 
     factor, on_input, on_state = Factor(*_params(drawn)), belief(drawn["x"]), belief(drawn["z"])
-    result = converged(trial.run(_program, _params(drawn), on_input, on_state, tol=trial.tol))
+    result = converged(context.run(_program, _params(drawn), on_input, on_state, tol=context.tol))
     rows = list(zip(zip(*on_input, strict=True), zip(*on_state, strict=True), strict=True))
     expected = [factor.beliefs(*row) for row in rows]
     # A covariance takes the sensitivity twice, and that depends on a solved point.
-    bound = trial.bound(_condition(factor, drawn), 2, state=drawn["z"])
+    bound = context.bound(_condition(factor, drawn), 2, state=drawn["z"])
     for name, parts in PARTS.items():
         for index, part in enumerate(parts):
-            yield trial.compare(
+            yield context.compare(
                 f"{name}: {part}", result[name][index], [row[name][index] for row in expected], bound
             )
-    yield trial.compare("entropy", result["entropy"], list(map(entropy, on_input[1])), bound, floor=1.0)
+    yield context.compare("entropy", result["entropy"], list(map(entropy, on_input[1])), bound, floor=1.0)
     energies = [factor.free_energy(*row) for row in rows]
-    yield trial.compare("free energy", result["free_energy"], energies, bound, floor=1.0)
+    yield context.compare("free energy", result["free_energy"], energies, bound, floor=1.0)

@@ -1,20 +1,19 @@
 """The loss of a small random network on each registered ODE, term by term and block by block."""
 
-from collections.abc import Iterator
-from functools import cache, partial
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from silva_bench.checks import modes
 from silva_bench.checks.catalogue import check
+from silva_bench.checks.context import CheckContext, has_twin, worst
+from silva_bench.checks.instance import Blocks, Instance, Result
 from silva_bench.checks.physics import calling
-from silva_bench.checks.physics.calling import Outputs
 from silva_bench.checks.search import search
-from silva_bench.checks.trial import Trial, has_twin, worst
 from silva_bench.records import DTYPES, Record
 from silva_problems import OdeProblem
-from silva_problems.fixed_points import Params
 from silva_problems.registry import numpy_namespace
 from silva_problems.trajectories import network_params, network_readout, network_transition
 from silva_reference import complex_step
@@ -33,191 +32,191 @@ DIAGNOSES = {
 }
 
 
-class Network:
-    """One network on the trial's ODE, put to the subject and to the reference."""
+class Network(Instance):
+    """One network on the check's ODE. Gradients are compared along `directions`."""
 
     def __init__(
-        self, trial: Trial, width: int = WIDTH, points: int = POINTS, contraction: float = 0.6
+        self, context: CheckContext, width: int = WIDTH, points: int = POINTS, contraction: float = 0.6
     ) -> None:
-        self.trial, self.width = trial, width
-        problem, rng = trial.problem, trial.rng
+        problem, rng = context.problem, context.rng
         params = network_params(rng, width, len(problem.initial_state), contraction)
         # The initial time is neither 0 nor a collocation point, which a subject must not assume.
         initial_time, *times = rng.uniform(problem.span[0], problem.span[1], points + 1)
-        inputs = calling.inputs_for(np.array(times), width, initial_time, problem.initial_state)
-        inputs["probes"] = rng.normal(size=(PROBES, points, width))
-        self.names = list(params)
-        self.params, self.inputs = trial.rounded((tuple(params.values()), inputs))
-        self.directions = [
-            complex_step.basis(block)
-            if block.size <= ENTRY_BY_ENTRY
-            else rng.normal(size=(DIRECTIONS, *block.shape)) / np.sqrt(DIRECTIONS)
-            for block in self.params
-        ]
+        fixed = calling.collocation(np.array(times), width, initial_time, problem.initial_state)
+        fixed = context.rounded(fixed | {"probes": rng.normal(size=(PROBES, points, width))})
         # A subject that draws its own probes has its Jacobian term checked by `jacobian-penalty`.
-        self.terms = [term for term in TERMS if term != "jacobian" or trial.offers("probes")]
-        self.reference = PhysicsLoss(
-            params=self.params,
-            dynamics=partial(problem.dynamics, numpy_namespace()),
-            physics_weight=calling.PHYSICS_WEIGHT,
-            jacobian_weight=calling.JACOBIAN_WEIGHT * trial.offers("probes"),
-            **{name: value for name, value in self.inputs.items() if name != "z0"},
-        )
-        if not trial.offers("probes"):
-            del self.inputs["probes"]
-
-    def run(self, program: Any, *inputs: Any, **settings: Any) -> Outputs:
-        return self.trial.run(
-            program,
-            self.params,
-            self.inputs,
-            *inputs,
+        takes_probes = context.offers("probes")
+        super().__init__(
+            context,
+            calling.call_loss,
+            None,
+            params,
+            {name: value for name, value in fixed.items() if name != "probes" or takes_probes},
             transition=network_transition,
             readout=network_readout,
-            dynamics=self.trial.problem.dynamics,
-            jacobian_weight=self.reference.jacobian_weight,
-            tol=self.trial.tol,
-            **settings,
+            dynamics=problem.dynamics,
+            jacobian_weight=calling.JACOBIAN_WEIGHT * takes_probes,
         )
+        self.terms = [term for term in TERMS if term != "jacobian" or takes_probes]
+        self.cotangent, self.record_fields = calling.only("total"), {"width": width}
+        self.directions = {
+            name: complex_step.basis(block)
+            if block.size <= ENTRY_BY_ENTRY
+            else rng.normal(size=(DIRECTIONS, *block.shape)) / np.sqrt(DIRECTIONS)
+            for name, block in self.inputs.items()
+        }
+        self.reference = PhysicsLoss(
+            params=tuple(self.inputs.values()),
+            dynamics=partial(problem.dynamics, numpy_namespace()),
+            physics_weight=calling.PHYSICS_WEIGHT,
+            jacobian_weight=self.settings["jacobian_weight"],
+            **{name: value for name, value in fixed.items() if name != "z0"},
+        )
+        self._slopes: dict[str, Blocks] = {}
 
-    def differentiate(self, term: str = "total", factor: float = 1.0) -> Outputs:
-        return self.run(calling.differentiate, factor * calling.only(term))
+    @property
+    def solved_state(self) -> np.ndarray:
+        return self.reference.root
 
-    def bound(self, order: int) -> float:
-        return self.trial.bound(self.reference.condition, order, state=self.reference.root)
+    def _terms(self, params: complex_step.Inputs, through_root: str = "implicit") -> np.ndarray:
+        outputs = self.reference.evaluate(params, through_root)
+        return np.array([outputs[term] for term in TERMS])
 
-    def judge_values(self, outputs: Outputs) -> Iterator[Record]:
-        expected = self.reference.evaluate(self.params)
+    def expected_gradient(
+        self, cotangent: np.ndarray, names: Iterable[str], path: str = "implicit"
+    ) -> Blocks:
+        """`path` is how z* follows the parameters, as `PhysicsLoss.evaluate` takes it."""
+        if path not in self._slopes:
+            slope = partial(
+                complex_step.directional, partial(self._terms, through_root=path), self.reference.params
+            )
+            self._slopes[path] = {
+                name: np.array([slope(index, each) for each in directions])
+                for index, (name, directions) in enumerate(self.directions.items())
+            }
+        return {name: self._slopes[path][name] @ cotangent for name in names}
+
+    def comparable(self, gradients: Blocks) -> Blocks:
+        return {
+            name: np.tensordot(self.directions[name], block, block.ndim) for name, block in gradients.items()
+        }
+
+    def suspects(self, cotangent: np.ndarray, names: Iterable[str]) -> dict[str, Blocks]:
+        return {text: self.expected_gradient(cotangent, names, path) for text, path in DIAGNOSES.items()}
+
+    def judge_values(self, result: Result) -> Iterator[Record]:
+        expected = self.reference.evaluate(self.reference.params)
         for name in ("prediction", "time_derivative", *self.terms):
             floor = self.reference.uncancelled_rate if name == "time_derivative" else 0.0
             order = int(name in ("time_derivative", "residual", "total"))
-            observed = np.squeeze(outputs[name]) if name in TERMS else outputs[name]
-            yield self.trial.compare(
-                name, observed, expected[name], self.bound(order), floor=floor, width=self.width
+            observed = np.squeeze(result[name]) if name in TERMS else result[name]
+            yield self.context.compare(
+                name, observed, expected[name], self.bound(order), floor=floor, **self.record_fields
             )
 
-    def expected_gradients(self, through_root: str) -> dict[str, Params]:
-        def terms(params: complex_step.Inputs) -> np.ndarray:
-            outputs = self.reference.evaluate(params, through_root)
-            return np.array([outputs[term] for term in TERMS])
+    def judge_value(self, quantity: str, result: Result, tol: float | None = None) -> Record:
+        return worst(self.judge_values(result), quantity)
 
-        slopes = {
-            name: np.array(
-                [complex_step.directional(terms, self.params, index, each) for each in self.directions[index]]
-            )
-            for index, name in enumerate(self.names)
-        }
-        return {
-            term: {name: block[:, index] for name, block in slopes.items()}
-            for index, term in enumerate(TERMS)
-        }
+    def judge_gradient(
+        self, quantity: str, result: Result, names: Iterable[str] = (), **options: Any
+    ) -> Iterator[Record]:
+        """The residual holds a derivative already."""
+        differentiated = result["cotangent"] @ (calling.only("residual") + calling.only("total"))
+        return super().judge_gradient(quantity, result, names, order=2 if differentiated else 1, **options)
 
-    def along_directions(self, gradients: Any) -> Params:
-        blocks = zip(self.names, self.directions, gradients, strict=True)
-        return {name: np.tensordot(directions, block, block.ndim) for name, directions, block in blocks}
-
-    def judge_gradients(self, terms: list[str], policy: str = "implicit") -> Iterator[Record]:
-        expected = self.expected_gradients(policy)
-
-        wrong = cache(self.expected_gradients)
-
-        def suspects(term: str) -> dict[str, Params]:
-            return {diagnosis: wrong(path)[term] for diagnosis, path in DIAGNOSES.items()}
-
+    def judge_terms(self, terms: list[str], path: str = "implicit") -> Iterator[Record]:
         for term in terms:
-            observed = self.along_directions(self.differentiate(term)["gradients"])
-            bound = self.bound(2 if term in ("residual", "total") else 1)
-            quantity = f"gradient of {term}"
-            yield from self.trial.compare_blocks(
-                quantity, observed, expected[term], bound, partial(suspects, term), width=self.width
-            )
+            result = self.differentiate(calling.only(term))
+            expected = self.expected_gradient(result["cotangent"], self.judged(), path)
+            yield from self.judge_gradient(f"gradient of {term}", result, expected=expected)
 
 
 @check("terms", "physics_loss", form=OdeProblem, dtypes=DTYPES, cross="cover")
-def terms(trial: Trial) -> Iterator[Record]:
+def terms(context: CheckContext) -> Iterator[Record]:
     """The prediction, its time derivative and each loss term, which no backward policy may change."""
-    network = Network(trial)
-    shared = trial.subject.compiles and trial.mode.backward != "shine"
-    yield from network.judge_values(network.differentiate() if shared else network.run(calling.evaluate))
+    network = Network(context)
+    shared = context.subject.compiles and context.mode.backward != "shine"
+    yield from network.judge_values(network.differentiate() if shared else network.solve())
 
 
 @check("gradient", "physics_loss", form=OdeProblem, dtypes=DTYPES, modes=modes.exact, cross="cover")
-def gradient(trial: Trial) -> Iterator[Record]:
+def gradient(context: CheckContext) -> Iterator[Record]:
     """The gradient of each loss term in each parameter block, the path through z* included."""
-    network = Network(trial)
-    yield from network.judge_gradients(network.terms)
+    network = Network(context)
+    yield from network.judge_terms(network.terms)
 
 
 @check("jfb", "physics_loss", form=OdeProblem, problems=("van-der-pol",), modes=modes.policy_is("jfb"))
-def jfb(trial: Trial) -> Iterator[Record]:
+def jfb(context: CheckContext) -> Iterator[Record]:
     """JFB replaces only the adjoint of z*; the time derivative's own solve is still differentiated."""
-    network = Network(trial)
-    yield from network.judge_gradients(network.terms, "jfb")
+    network = Network(context)
+    yield from network.judge_terms(network.terms, "jfb")
 
 
 @check("loss-scale", "physics_loss", modes=modes.exact, **ON_DECAY)
-def loss_scale(trial: Trial) -> Iterator[Record]:
+def loss_scale(context: CheckContext) -> Iterator[Record]:
     """The gradient is linear in the loss, from 1e-10 to 1e10."""
-    network = Network(trial)
-    unit = network.along_directions(network.differentiate()["gradients"])
+    network = Network(context)
+    unit = network.comparable(network.differentiate()["gradients"])
     for factor in (1e-10, 1e10):
-        scaled = network.along_directions(
-            [block / factor for block in network.differentiate(factor=factor)["gradients"]]
-        )
+        scaled = network.comparable(network.differentiate(factor * network.cotangent)["gradients"])
+        scaled = {name: block / factor for name, block in scaled.items()}
         yield worst(
-            trial.compare_blocks(f"gradient of the loss times {factor:g}", scaled, unit, 2 * network.bound(2))
+            context.compare_blocks(
+                f"gradient of the loss times {factor:g}", scaled, unit, 2 * network.bound(2)
+            )
         )
 
 
 @check("wide", "physics_loss", modes=modes.exact, slow=True, thorough="longer", **ON_DECAY)
-def wide(trial: Trial) -> Iterator[Record]:
+def wide(context: CheckContext) -> Iterator[Record]:
     """Values and gradient on both sides of the width at which `auto` leaves the dense derivative."""
     from silva_bench.constructions.physics import DENSE_DERIVATIVE_THRESHOLD as threshold
 
     near = {threshold, threshold + 1}
-    if trial.subject.compiles and not trial.thorough:
+    if context.subject.compiles and not context.thorough:
         # The other checks run at WIDTH, and one width on each side is enough.
         near = {threshold} if threshold < WIDTH else set()
     for width in sorted({*near, max(70, threshold + 1)}):
-        network = Network(trial, width, points=3)
-        yield worst(network.judge_values(network.differentiate()), f"values at width {width}")
-        yield worst(network.judge_gradients(["total"]), f"gradient at width {width}")
+        network = Network(context, width, points=3)
+        yield network.judge_value(f"values at width {width}", network.differentiate())
+        yield worst(network.judge_terms(["total"]), f"gradient at width {width}")
 
 
 @check("small-budget", "physics_loss", **ON_DECAY)
-def small_budget(trial: Trial) -> Iterator[Record]:
+def small_budget(context: CheckContext) -> Iterator[Record]:
     """A forward solve that runs out of iterations is reported."""
-    network = Network(trial)
-    yield trial.must_fail("max_iter=1", lambda: network.run(calling.evaluate, max_iter=1)["total"])
+    network = Network(context)
+    yield context.must_fail("max_iter=1", lambda: network.solve(max_iter=1)["total"])
 
 
 @check("property", "physics_loss", modes=modes.exact, slow=True, thorough="longer", **ON_DECAY)
-def derivative_is_reference(trial: Trial) -> Iterator[Record]:
+def derivative_is_reference(context: CheckContext) -> Iterator[Record]:
     """Values and gradient over searched widths, point counts and contractions, zero weights included."""
     sizes = [(1, 1), (2, 1), (1, 3), (WIDTH, POINTS), (9, 4)]
     choices: dict[str, Any] = {
-        "size": sizes if trial.thorough or not trial.subject.compiles else [(WIDTH, POINTS)],
+        "size": sizes if context.thorough or not context.subject.compiles else [(WIDTH, POINTS)],
         "contraction": [0.0, 0.5, 0.9, 0.99],
         "draw": range(8),
     }
 
     def judge(size: tuple[int, int], contraction: float, draw: int) -> Iterator[Record]:
-        trial.rng = np.random.default_rng([trial.case.seed, draw])
-        network = Network(trial, *size, contraction)
+        context.rng = np.random.default_rng([context.case.seed, draw])
+        network = Network(context, *size, contraction)
         yield from network.judge_values(network.differentiate())
-        yield from network.judge_gradients(["total"])
+        yield from network.judge_terms(["total"])
 
-    yield search(trial, choices, judge)
+    yield search(context, choices, judge)
 
 
 @check("backends-agree", "physics_loss", dtypes=DTYPES, modes=modes.exact, subjects=has_twin, **ON_DECAY)
-def backends_agree(trial: Trial) -> Iterator[Record]:
+def backends_agree(context: CheckContext) -> Iterator[Record]:
     """JAX against our torch backend on identical weights: time derivative, loss and gradient."""
-    with trial.twin() as twin:
+    with context.twin() as twin:
         there = Network(twin).differentiate()
-    network = Network(trial)
+    network = Network(context)
     here = network.differentiate()
     for name, floor in (("time_derivative", network.reference.uncancelled_rate), ("total", 0.0)):
-        yield trial.compare(name, here[name], there[name], 2 * network.bound(1), floor=floor)
-    gradients = (network.along_directions(outputs["gradients"]) for outputs in (here, there))
-    yield worst(trial.compare_blocks("gradient", next(gradients), next(gradients), 2 * network.bound(2)))
+        yield context.compare(name, here[name], there[name], 2 * network.bound(1), floor=floor)
+    gradients = (network.comparable(outputs["gradients"]) for outputs in (here, there))
+    yield worst(context.compare_blocks("gradient", next(gradients), next(gradients), 2 * network.bound(2)))

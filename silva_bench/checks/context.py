@@ -30,7 +30,7 @@ class NotConverged(Exception):
     """The subject flagged its own result as failed."""
 
 
-class Trial:
+class CheckContext:
     """What a check's body receives."""
 
     def __init__(self, case: Case, check: Check) -> None:
@@ -48,11 +48,11 @@ class Trial:
         return self.subject.offers(self.check.function, option)
 
     @contextmanager
-    def twin(self) -> Iterator["Trial"]:
-        """This trial, with the same data, on our torch backend."""
+    def twin(self) -> Iterator["CheckContext"]:
+        """This context, with the same data, on our torch backend."""
         modes = load_subject("torch").modes_of(self.check.function)
         mode = self.case.mode if self.case.mode in modes else next(iter(modes))
-        twin = Trial(replace(self.case, subject="torch", backend="torch", mode=mode), self.check)
+        twin = CheckContext(replace(self.case, subject="torch", backend="torch", mode=mode), self.check)
         with twin.arrays.scope(self.case.seed):
             yield twin
 
@@ -256,20 +256,20 @@ def run_case(case: Case) -> list[Record]:
         return [
             case.record(Verdict.UNSUPPORTED, subject=subject.name, message="the subject does not offer it")
         ]
-    trial = Trial(case, all_checks()[case.construction, case.check])
-    missing = [option for option in trial.check.options if not trial.offers(option)]
-    missing += sorted(subject.lacks.intersection(trial.check.features))
+    context = CheckContext(case, all_checks()[case.construction, case.check])
+    missing = [option for option in context.check.options if not context.offers(option)]
+    missing += sorted(subject.lacks.intersection(context.check.features))
     if missing:
-        return [trial.record(Verdict.UNSUPPORTED, message=f"not offered: {', '.join(missing)}")]
+        return [context.record(Verdict.UNSUPPORTED, message=f"not offered: {', '.join(missing)}")]
     records: list[Record] = []
-    with trial.arrays.scope(case.seed):
+    with context.arrays.scope(case.seed):
         try:
-            records.extend(trial.check.body(trial))
+            records.extend(context.check.body(context))
         except NoRootFound as error:
-            records.append(trial.record(Verdict.INCONCLUSIVE, message=str(error)))
+            records.append(context.record(Verdict.INCONCLUSIVE, message=str(error)))
         except Exception as error:
-            verdict = Verdict.REFUSED if trial.check.optional else Verdict.FAIL
-            records.append(trial.record(verdict, expected="an answer", message=describe(error)))
+            verdict = Verdict.REFUSED if context.check.optional else Verdict.FAIL
+            records.append(context.record(verdict, expected="an answer", message=describe(error)))
     undecided = (Verdict.REFUSED, Verdict.INCONCLUSIVE)
     return [
         replace(record, verdict=Verdict.FAIL, message=f"{record.verdict}: {record.message}")

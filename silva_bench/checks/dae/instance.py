@@ -1,14 +1,14 @@
 """A DAE problem put to a subject, as one step or as a rollout."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from silva_bench.checks.modelled import Blocks, Modelled, Result, converged
-from silva_bench.checks.trial import Trial
+from silva_bench.checks.context import CheckContext
+from silva_bench.checks.instance import Blocks, Instance
 from silva_bench.frameworks import Array
 from silva_bench.records import Record, Verdict
 from silva_bench.subjects.dae_signatures import PURE_ODE, TIME_GRADIENT
@@ -41,12 +41,12 @@ def _clock_stopped(equations: Equations) -> Equations:
     return Equations(at_zero(equations.dynamics), equations.constraint and at_zero(equations.constraint))
 
 
-def not_offered(trial: Trial, problem: DaeProblem, label: str = "") -> list[Record]:
+def not_offered(context: CheckContext, problem: DaeProblem, label: str = "") -> list[Record]:
     """One `unsupported` record if the subject cannot state this problem."""
-    if problem.time_dependent and not trial.offers("time_dependent"):
-        return [trial.record(Verdict.UNSUPPORTED, label, message="not offered: time_dependent")]
-    if not problem.algebraic and PURE_ODE in trial.subject.lacks:
-        return [trial.record(Verdict.UNSUPPORTED, label, message=f"not offered: {PURE_ODE}")]
+    if problem.time_dependent and not context.offers("time_dependent"):
+        return [context.record(Verdict.UNSUPPORTED, label, message="not offered: time_dependent")]
+    if not problem.algebraic and PURE_ODE in context.subject.lacks:
+        return [context.record(Verdict.UNSUPPORTED, label, message=f"not offered: {PURE_ODE}")]
     return []
 
 
@@ -61,35 +61,35 @@ def consistent(problem: DaeProblem, y: Any) -> tuple[np.ndarray, np.ndarray]:
     return y, np.array([newton(partial(constraint, row), np.array(problem.algebraic)) for row in y])
 
 
-class Posed(Modelled):
+class DaeSteps(Instance):
     """`when` is (time, step size) for a step, and the time grid for a rollout."""
 
-    def __init__(self, trial: Trial, problem: DaeProblem, y: Any, z: Any, when: Any, **options: Any) -> None:
+    value_name = "state"
+    by_row = True
+
+    def __init__(
+        self, context: CheckContext, problem: DaeProblem, y: Any, z: Any, when: Any, **options: Any
+    ) -> None:
         # Scalar problems always get the time, so that they all share one compilation.
-        timed = trial.offers("time_dependent") and (problem.time_dependent or problem.equations is SCALAR)
+        timed = context.offers("time_dependent") and (problem.time_dependent or problem.equations is SCALAR)
         equations = problem.equations if timed else _clock_stopped(problem.equations)
-        self.method = replace(equations.reference("backward-euler"), tableau=trial.mode.method.coefficients)
+        self.method = replace(equations.reference("backward-euler"), tableau=context.mode.method.coefficients)
         self.parameters = list(problem.parameters)
-        if trial.check.function == "dae_rollout":
+        if context.check.function == "dae_rollout":
             model, clock, self.solves_in_series = self.method.rollout, {TIMES: when}, len(when) - 1
         else:
             model, clock = self.method.step, dict(zip((TIME, STEP_SIZE), when, strict=True))  # type: ignore[assignment]
         options = {"max_iter": NEWTON_BUDGET} | ({"time_dependent": True} if timed else {}) | options
         inputs = {Y: y, Z: z, **clock, **problem.parameters}
-        super().__init__(trial, _call, model, inputs, equations=equations, **options)
+        super().__init__(context, _call, model, inputs, equations=equations, **options)
 
     def judged(self) -> list[str]:
-        skipped = (TIME, STEP_SIZE, TIMES) if TIME_GRADIENT in self.trial.subject.lacks else ()
+        skipped = (TIME, STEP_SIZE, TIMES) if TIME_GRADIENT in self.context.subject.lacks else ()
         return [name for name in super().judged() if name not in skipped]
-
-    def judge_value(self, label: str, result: Result) -> Iterator[Record]:
-        """Sample by sample, so that a large one cannot hide a small one."""
-        observed, expected = converged(result)["output"], self.reference.output
-        yield self.trial.compare(f"{label}state", observed, expected, self.bound(), by_row=True)
 
     def suspects(self, cotangent: np.ndarray, names: Iterable[str]) -> dict[str, Blocks]:
         on_y = cotangent * (np.arange(cotangent.shape[-1]) < self.inputs[Y].shape[-1])
-        ridge = self.static.get("ridge", 0.0)
+        ridge = self.settings.get("ridge", 0.0)
 
         def ridged(inverse: np.ndarray) -> np.ndarray:
             return np.linalg.solve(np.eye(len(inverse)) + ridge * inverse, inverse)
@@ -110,7 +110,9 @@ class Posed(Modelled):
         )
 
 
-def one_step(trial: Trial, problem: DaeProblem, step_size: float, y: Array = None, **options: Any) -> Posed:
+def one_step(
+    context: CheckContext, problem: DaeProblem, step_size: float, y: Array = None, **options: Any
+) -> DaeSteps:
     """From two consistent starts: the problem's own and a smaller one, unless `y` gives them."""
     starts = np.outer([1.0, 0.75], problem.differential) if y is None else y
-    return Posed(trial, problem, *consistent(problem, starts), (0.0, step_size), **options)
+    return DaeSteps(context, problem, *consistent(problem, starts), (0.0, step_size), **options)
