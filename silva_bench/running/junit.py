@@ -1,5 +1,6 @@
 """Records as JUnit XML, for CI servers."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
@@ -21,11 +22,25 @@ def write_junit(path: Path, records: Sequence[Record], stale: Sequence[str] = ()
     for entry in stale:
         test = SubElement(suite, "testcase", classname="baseline", name=printable(entry))
         SubElement(test, "failure", message="stale baseline entry: this no longer fails")
+    _number_repeats(suite)
     suite.set("tests", str(len(suite)))
     for count, tag in {"failures": "failure", "errors": "error", "skipped": "skipped"}.items():
         suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
     indent(root)
     ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
+
+
+def _number_repeats(suite: Element) -> None:
+    """GitLab shows only the first test of a name, which could hide a failure behind a pass."""
+    taken: set[str] = set()
+    repeats: Counter[str] = Counter()
+    for test in suite:
+        name = first = test.attrib["name"]
+        while name in taken:
+            repeats[first] += 1
+            name = f"{first} ({repeats[first] + 1})"
+        taken.add(name)
+        test.set("name", name)
 
 
 def _tag(record: Record) -> str:
