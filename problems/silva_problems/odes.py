@@ -22,7 +22,7 @@ class OdeProblem(Problem):
     """An increasing grid from the span's start for rollouts to step along, if even steps would not do."""
     exponentials: tuple[np.ndarray, np.ndarray] | None = None
     """Rates (k,) and amplitudes (k, n), if the solution is exp(t * rates) @ amplitudes."""
-    constructions = ("physics", "dae")
+    constructions = ("ode", "physics", "dae")
 
 
 def linear_ivp(name: str, summary: str, matrix: list[list[float]], start: tuple[float, ...]) -> OdeProblem:

@@ -20,6 +20,7 @@ _DISTRIBUTIONS = (
     *("silva-bench", "numpy", "scipy", "mpmath", "array-api-compat", "memray"),
     *("torch", "jax", "jaxlib", "equinox", "optax"),
     *("silva-networks", "torchdeq", "torchdae", "optimistix", "lineax", "jaxopt"),
+    *("diffrax", "torchdiffeq", "torchode", "torchopt", "xitorch"),
 )
 
 

@@ -20,19 +20,35 @@ PEERS = {
     "silva-networks": "torch",
     "torchdeq": "torch",
     "torchdae": "torch",
+    "torchdiffeq": "torch",
+    "torchode": "torch",
+    "torchopt": "torch",
+    "xitorch": "torch",
+    "diffrax": "jax",
+    "lineax": "jax",
     "optimistix": "jax",
     "jaxopt": "jax",
+    "jax-scipy": "jax",
+    "jax-odeint": "jax",
+    "jax-custom-root": "jax",
 }
+
+
+def package_of(name: str) -> str:
+    """What to install for a backend or peer: JAX's own solvers come with it."""
+    return "jax" if name.startswith("jax-") else name
 
 
 def is_installed(name: str) -> bool:
     """Whether a backend or peer can be imported, without importing it."""
+    name = package_of(name)
     modules = {"jax": ["jax", "equinox"]}.get(name, [name.replace("-", "_")])
     found = all(importlib.util.find_spec(module) for module in modules)
     return found and (name not in PEERS or is_installed(PEERS[name]))
 
 
 def install_hint(name: str) -> str:
+    name = package_of(name)
     if name in BACKENDS:
         return f"pip install 'silva-bench[{name}]'"
     # silva-networks pins NumPy below 2 but runs on 2.x.

@@ -15,6 +15,11 @@ APPROXIMATE_GRADIENT = "approximate-gradient"
 IGNORES_ADJOINT_FAILURE = "ignores-adjoint-failure"
 POSITIVE_DEFINITE = "symmetric-positive-definite"
 NO_CONSTRAINTS = "no-constraints"
+STIFF = "stiff"
+SUBLINEAR_MEMORY = "sublinear-memory"
+CONTINUOUS_ADJOINT = "continuous-adjoint"
+FORWARD_MODE_ONLY = "forward-mode-only"
+NO_TIME_GRADIENT = "no-time-gradient"
 TUNED = "tuned"
 
 # The functions that each trait says something about.
@@ -27,6 +32,11 @@ TRAITS = {
     IGNORES_ADJOINT_FAILURE: ("fixed_point",),
     POSITIVE_DEFINITE: ("linear_solve",),
     NO_CONSTRAINTS: ("dae_step", "dae_rollout"),
+    STIFF: ("ode_solve",),
+    SUBLINEAR_MEMORY: ("ode_solve",),
+    CONTINUOUS_ADJOINT: ("ode_solve",),
+    FORWARD_MODE_ONLY: ("ode_solve",),
+    NO_TIME_GRADIENT: ("ode_solve",),
     TUNED: tuple(CONVENTIONS),
 }
 POLICIES = ("implicit", "jfb", "neumann", "phantom", "shine", "unrolled")
@@ -37,11 +47,16 @@ class Mode(Mapping[str, Any]):
 
     Args:
         keywords: passed to the function in every call.
-        traits: what holds in this mode. The first four add checks, and the others withhold some.
+        traits: what holds in this mode. The first six add checks, and the others withhold some.
             "accelerated": it needs far fewer iterations than Picard's method.
             "matrix-free": its memory is linear in the width.
             "uses-history": its option `history` changes the iteration.
             "one-evaluation-per-iteration": its reported iterations count the calls of the map.
+            "stiff": it is meant for stiff ODEs.
+            "sublinear-memory": its gradient's memory grows no faster than the square root of the steps.
+            "continuous-adjoint": its gradient solves the adjoint ODE, and is not its own steps' derivative.
+            "forward-mode-only": it has tangents but no gradients.
+            "no-time-gradient": it reads the output times as plain numbers.
             "approximate-gradient": its gradient follows none of the formulas that `backward` can name.
             "ignores-adjoint-failure": it returns an adjoint that did not converge, as it was told to.
             "symmetric-positive-definite": it solves only such linear systems.
@@ -51,6 +66,7 @@ class Mode(Mapping[str, Any]):
             "shine" or "unrolled". Default: the keyword `backward`, or else "implicit".
         tableau: its Runge-Kutta method, as a name such as "radau-iia-3" or as a dict of the coefficients
             "a", "b" and "c" and the "order". Default: the keyword `tableau`.
+        order: makes an `ode_solve` a fixed-step method of this order. Default: it is adaptive.
     """
 
     def __init__(
@@ -60,6 +76,7 @@ class Mode(Mapping[str, Any]):
         traits: Iterable[str] = (),
         backward: str | None = None,
         tableau: str | Mapping[str, Any] | None = None,
+        order: int | None = None,
     ) -> None:
         if not isinstance(keywords, Mapping | None):
             raise InputError(f"a mode's keywords must be a dict, not {keywords!r}")
@@ -67,6 +84,9 @@ class Mode(Mapping[str, Any]):
         self.traits = read_names("traits", traits, TRAITS)
         self.backward = self.keywords.get("backward", "implicit") if backward is None else backward
         self.tableau = self.keywords.get("tableau") if tableau is None else tableau
+        self.order = order
+        if order is not None and (type(order) is not int or order < 1):
+            raise InputError(f"a mode's order must be a whole number from 1, not {order!r}")
         if self.backward not in POLICIES:
             raise InputError(
                 f"unknown gradient backward={self.backward!r}; choose from {', '.join(POLICIES)}. If that "
@@ -97,7 +117,9 @@ class Mode(Mapping[str, Any]):
     def with_traits(self, traits: Iterable[str]) -> "Mode":
         """This mode with further traits."""
         traits = self.traits.union(traits)
-        return Mode(self.keywords, traits=traits, backward=self.backward, tableau=self.tableau)
+        return Mode(
+            self.keywords, traits=traits, backward=self.backward, tableau=self.tableau, order=self.order
+        )
 
 
 def read_names(argument: str, names: Iterable[str], known: Iterable[str]) -> frozenset[str]:

@@ -17,6 +17,13 @@ linear_solve(matvec, params, b, *, tol, max_iter)
     Solves matvec(params, x) = b for one vector, and returns as `fixed_point` does.
     Options: restart, preconditioner (a function of one vector, approximating the inverse).
 
+ode_solve(dynamics, params, y0, times, *, tol, max_iter)
+    Solves y' = dynamics(params, t, y) for one vector, from `y0` at `times[0]`, differentiably in `params`,
+    `y0` and the increasing `times`. Returns the states (len(times), n), the start included, and raises on
+    failure, or returns (states, converged). `tol` is its relative and absolute tolerance and `max_iter`
+    its budget of steps. It is adaptive and not meant for stiff problems, unless its `Mode` says otherwise:
+    with an `order`, it takes one step from each of `times` to the next.
+
 physics_loss(transition, readout, params, times, dynamics, *, z0, initial_time, initial_state,
              physics_weight, jacobian_weight, tol, max_iter)
     `transition(params, z, t)` and `readout(params, z)` act on batches; `times` is (M, 1), `z0` (M, d)
@@ -31,11 +38,22 @@ from silva_bench.subjects.convention import BUDGET, Convention
 from silva_bench.subjects.dae_signatures import DAE_FEATURES, DAE_FUNCTIONS
 from silva_bench.subjects.layer_signatures import LAYER_FUNCTIONS
 
-CONSTRUCTIONS = ("equilibrium", "linear-solve", "physics", "dae", "factor", "graph", "mirror", "adversarial")
+CONSTRUCTIONS = (
+    "equilibrium",
+    "linear-solve",
+    "ode",
+    "physics",
+    "dae",
+    "factor",
+    "graph",
+    "mirror",
+    "adversarial",
+)
 
 CONVENTIONS = {
     "fixed_point": Convention("equilibrium", 3),
     "linear_solve": Convention("linear-solve", 3),
+    "ode_solve": Convention("ode", 4),
     "physics_loss": Convention(
         "physics", 5, ("z0", "initial_time", "initial_state", "physics_weight", "jacobian_weight", *BUDGET)
     ),

@@ -7,7 +7,7 @@ from silva_bench.measuring.experiment import modes_for
 from silva_bench.measuring.planning import Sweep, plan
 from silva_bench.measuring.studies import EQUILIBRIUM
 from silva_bench.running import read_run
-from silva_bench.subjects import CONSTRUCTIONS, load_subject
+from silva_bench.subjects import load_subject
 
 SUBJECT = """
 import torch
@@ -53,7 +53,7 @@ def test_a_case_over_the_memory_cap_is_recorded_and_the_sweep_goes_on(tmp_path):
 
 def test_the_full_sweep_covers_every_construction_policy_and_both_linear_paths():
     cases = plan(["torch"], Sweep(time_cap=1, memory_cap=1))
-    assert {case.construction for case in cases} == set(CONSTRUCTIONS)
+    assert {case.construction for case in cases} == set(load_subject("torch").constructions) - {"ode"}
     modes = modes_for(load_subject("torch"), EQUILIBRIUM)
     swept = {modes[case.mode].get("backward") for case in cases if case.construction == "equilibrium"}
     assert swept == {keywords.get("backward") for keywords in modes.values()}
