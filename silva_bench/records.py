@@ -5,9 +5,9 @@ from enum import StrEnum
 from typing import Any
 
 BACKENDS = ("torch", "jax")
+"""The frameworks, and the names of our own subjects on them."""
 DTYPES = ("float64", "float32")
 MAX_SEED = 2**31 - 1
-"""The frameworks, and the names of our own subjects on them."""
 
 
 class Verdict(StrEnum):
@@ -56,10 +56,15 @@ class Record:
 
     @property
     def failed(self) -> bool:
-        """Our own backends may neither refuse a case nor leave one undecided."""
-        if self.verdict in (Verdict.REFUSED, Verdict.INCONCLUSIVE):
+        """An undecided case is no pass, so it blocks too. Our own backends may not even refuse one."""
+        if self.verdict == Verdict.REFUSED:
             return self.subject in BACKENDS
-        return self.verdict in (Verdict.FAIL, Verdict.ERROR)
+        return self.verdict in (Verdict.FAIL, Verdict.ERROR, Verdict.INCONCLUSIVE)
+
+    @property
+    def counts(self) -> bool:
+        """Whether something was judged, with an outcome that the user accepts. A run needs one of these."""
+        return self.verdict == Verdict.PASS or bool(self.known)
 
     @property
     def blocks(self) -> bool:

@@ -2,32 +2,27 @@
 
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
 
 from silva_bench.checks import bounds
-from silva_bench.checks.catalogue import Check, all_checks
-from silva_bench.checks.planning import NOT_OFFERED
+from silva_bench.checks.catalogue import Check
+from silva_bench.checks.failures import CRASHES, SubjectError, describe, is_one_of
 from silva_bench.checks.problems import load_problem
+from silva_bench.checks.summaries import diagnose, show, show_pair
 from silva_bench.frameworks import Tree, arrays_for, tree_map
 from silva_bench.records import Case, Record, Verdict
 from silva_bench.subjects import Subject, is_installed, load_subject
-from silva_reference.fixed_points import NoRootFound
 
-# These come from a slip in the code, not from a decision to report failure.
-CRASHES = (NameError, LookupError, AttributeError, TypeError, ZeroDivisionError)
 # A gradient block this much smaller than the largest is mostly cancellation, so it is measured against that.
 SMALL_BLOCK = 0.1
-
-
-class NotConverged(Exception):
-    """The subject flagged its own result as failed."""
+Judgement = Callable[[], Record]
+UNDECIDED = "the problem is too ill-conditioned to decide in this dtype; use float64, or scale its equations"
 
 
 class CheckContext:
@@ -52,19 +47,30 @@ class CheckContext:
         """This context, with the same data, on our torch backend."""
         modes = load_subject("torch").modes_of(self.check.function)
         mode = self.case.mode if self.case.mode in modes else next(iter(modes))
-        twin = CheckContext(replace(self.case, subject="torch", backend="torch", mode=mode), self.check)
+        # torch may lack the device that JAX has, and the CPU's answer is as good.
+        case = replace(self.case, subject="torch", backend="torch", mode=mode, device="cpu")
+        twin = CheckContext(case, self.check)
         with twin.arrays.scope(self.case.seed):
-            yield twin
+            try:
+                yield twin
+            except SubjectError as error:
+                raise RuntimeError(f"our torch backend gave no answer to compare with: {error}") from error
 
     def run(self, program: Callable[..., Tree], *inputs: Tree, **static: Any) -> Tree:
         """`program(arrays, function, *inputs, **static)`, NumPy to NumPy, the mode's keywords bound.
 
         A module-level program is compiled once per worker for each mode, dtype, shape and `static`.
+        This is the only place where the subject runs, and whatever it raises becomes a `SubjectError`.
         """
         case = self.case
         identity = case.subject, self.check.function, case.mode, case.dtype, case.device
         compiled = _compiled(*identity, program, tuple(sorted(static.items())))
-        return self.arrays.numpy(compiled(*self.arrays.native(inputs)))
+        native = self.arrays.native(inputs)
+        try:
+            # JAX may raise only when the values are read.
+            return self.arrays.numpy(compiled(*native))
+        except Exception as error:
+            raise SubjectError(describe(error)) from error
 
     def rounded(self, tree: Tree) -> Tree:
         """Float64 copies of what the subject will see, so that the reference solves the same problem."""
@@ -110,13 +116,11 @@ class CheckContext:
     ) -> Record:
         """Relative error against `bound`. `suspects()` gives known wrong answers by their diagnosis."""
         observed, expected = np.asarray(observed, np.float64), np.asarray(expected, np.float64)
-        fields = {"expected": show(expected), "observed": show(observed), "bound": bound} | fields
+        fields = show_pair(observed, expected) | {"bound": bound} | fields
         if observed.shape != expected.shape:
             return self.holds(quantity, False, f"shape {observed.shape}, not {expected.shape}", **fields)
         if not (bound < bounds.VACUOUS and np.isfinite(expected).all()):
-            return self.record(
-                Verdict.INCONCLUSIVE, quantity, message="too ill-conditioned to decide", **fields
-            )
+            return self.record(Verdict.INCONCLUSIVE, quantity, message=UNDECIDED, **fields)
         error = bounds.relative_error(observed, expected, floor, by_row)
         message = "" if error <= bound else diagnose(observed, expected, bound, suspects())
         return self.holds(quantity, error <= bound, message, error=error, **fields)
@@ -152,31 +156,74 @@ class CheckContext:
                 **fields,
             )
 
-    def right_or_loud(self, quantity: str, attempt: Callable[[], Record]) -> Record:
-        """For a case that may be too hard: `attempt()` judges the answer, and a clear failure also passes."""
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            try:
-                record = attempt()
-            except CRASHES as error:
-                return self.holds(quantity, False, f"the failure path crashes: {describe(error)}")
-            except Exception as error:
-                return self.record(Verdict.PASS, quantity, observed=describe(error))
-        for warning in caught:
-            if "converg" in f"{warning.category.__name__} {warning.message}".lower():
-                return self.record(Verdict.PASS, quantity, observed=f"warned: {warning.message}")
+    def no_answer(self, error: SubjectError, quantity: str = "", optional: bool = False) -> Record:
+        """The subject raised, or flagged failure, where there is an answer."""
+        raised = {"raised": type(error.__cause__).__name__} if error.__cause__ else {}
+        verdict = Verdict.REFUSED if optional else Verdict.FAIL
+        return self.record(
+            verdict, quantity, expected="an answer", message=str(error), details=error.details() | raised
+        )
+
+    def right_or_loud(self, quantity: str, attempt: Judgement, ordinary: Judgement) -> Record:
+        """For a case that may be too hard: `attempt()` judges the answer, and a clear failure also passes.
+
+        A subject that always fails has reported nothing, so it must also pass `ordinary()`, the like of
+        `attempt` on a case that is not hard.
+        """
+        try:
+            record, warning = _with_warning(attempt)
+        except SubjectError as error:
+            return self._misreported(quantity, error) or self.reported(quantity, str(error), ordinary)
+        if warning:
+            return self.reported(quantity, f"warned: {warning}", ordinary)
         if record.verdict == Verdict.FAIL:
             return replace(record, message=f"no failure was reported; {record.message}")
         return record
 
-    def must_fail(self, quantity: str, attempt: Callable[[], Any]) -> Record:
-        """For a case with no answer: `attempt()` must raise, `NotConverged` if the subject only flags it."""
-        return self.right_or_loud(
-            quantity,
-            lambda: self.holds(
+    def must_fail(self, quantity: str, attempt: Callable[[], Any], ordinary: Judgement) -> Record:
+        """As `right_or_loud`, for a case with no answer: `attempt()` returns what the subject claims."""
+
+        def claim() -> Record:
+            return self.holds(
                 quantity, False, "there is no answer", expected="a failure", observed=show(attempt())
-            ),
+            )
+
+        return self.right_or_loud(quantity, claim, ordinary)
+
+    def reported(self, quantity: str, report: str, ordinary: Judgement) -> Record:
+        """A report of failure, which passes if the subject solves the ordinary case without one."""
+        try:
+            record, warning = _with_warning(ordinary)
+        except SubjectError as error:
+            record, warning = self.no_answer(error), ""
+        if record.verdict == Verdict.PASS and not warning:
+            return self.record(Verdict.PASS, quantity, observed=report)
+        message = (
+            f"its report counts for nothing, as the ordinary case fails too: {warning or record.message}"
         )
+        verdict = Verdict.FAIL if warning else record.verdict
+        return self.record(verdict, quantity, observed=report, message=message, details=record.details)
+
+    def _misreported(self, quantity: str, error: SubjectError) -> Record | None:
+        cause, declared = error.__cause__, self.subject.errors
+        if type(error) is SubjectError and cause is None:
+            return self.no_answer(error, quantity)
+        if cause is None or is_one_of(cause, declared):
+            return None
+        if isinstance(cause, NotImplementedError):
+            return self.no_answer(error, quantity, optional=True)
+        if declared or isinstance(cause, CRASHES):
+            return self.holds(quantity, False, f"the failure path crashes: {error}", details=error.details())
+        return None
+
+
+def _with_warning(judge: Judgement) -> tuple[Record, str]:
+    """The record, and the first warning about convergence."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        record = judge()
+    texts = (f"{warning.category.__name__}: {warning.message}" for warning in caught)
+    return record, next((text for text in texts if "converg" in text.lower()), "")
 
 
 @lru_cache(maxsize=256)
@@ -199,81 +246,3 @@ def _compiled(
 def has_twin(subject: Subject) -> bool:
     """Only strict subjects are compared with our torch backend, so that others need not import torch."""
     return subject.strict and subject.name != "torch" and is_installed("torch")
-
-
-def worst(records: Iterable[Record], quantity: str = "") -> Record:
-    """One record for many: a failure if there is one, and the nearest to its bound.
-
-    It is named `quantity`, or else after what all their names share, so that the name does not vary with
-    the seed and a baseline can refer to it.
-    """
-
-    def badness(record: Record) -> tuple[bool, bool, float]:
-        share = record.error / record.bound if record.error is not None and record.bound else 0.0
-        return record.verdict == Verdict.FAIL, record.verdict != Verdict.PASS, share
-
-    records = list(records)
-    found = max(records, key=badness)
-    shared = commonprefix([record.quantity for record in records]).removesuffix(" in ")
-    message = found.message and f"{found.quantity}: {found.message}"
-    return replace(found, quantity=quantity or shared, message=message)
-
-
-def show(value: Any) -> str:
-    flat = np.ravel(value)
-    return ", ".join(f"{entry:.12g}" for entry in flat[:4]) + (", ..." if flat.size > 4 else "")
-
-
-def describe(error: BaseException) -> str:
-    """One line; JAX buries the cause of an error in compiled code under a traceback."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
-    causes = [line for line in lines if "Error: " in line]
-    return f"{type(error).__name__}: {(causes[-1] if causes else lines[0])[:400]}"
-
-
-def diagnose(
-    observed: np.ndarray, expected: np.ndarray, bound: float, suspects: Mapping[str, np.ndarray]
-) -> str:
-    """Name the pattern that a wrong answer follows."""
-    if not np.isfinite(observed).all():
-        return "not finite"
-    if not observed.any():
-        return "is zero"
-    for diagnosis, wrong in suspects.items():
-        if bounds.relative_error(observed, wrong) <= bound:
-            return diagnosis
-    if expected.size > 1 and expected.any():
-        factor = np.vdot(expected, observed) / np.vdot(expected, expected)
-        if bounds.relative_error(observed, factor * expected) <= bound / bounds.MARGIN:
-            return f"scaled by {factor:.6g}"
-    return "differs from the reference"
-
-
-def run_case(case: Case) -> list[Record]:
-    """The job of every case that `plan` makes."""
-    subject = load_subject(case.subject)
-    if case.check == NOT_OFFERED:
-        return [
-            case.record(Verdict.UNSUPPORTED, subject=subject.name, message="the subject does not offer it")
-        ]
-    context = CheckContext(case, all_checks()[case.construction, case.check])
-    missing = [option for option in context.check.options if not context.offers(option)]
-    missing += sorted(subject.lacks.intersection(context.check.features))
-    if missing:
-        return [context.record(Verdict.UNSUPPORTED, message=f"not offered: {', '.join(missing)}")]
-    records: list[Record] = []
-    with context.arrays.scope(case.seed):
-        try:
-            records.extend(context.check.body(context))
-        except NoRootFound as error:
-            records.append(context.record(Verdict.INCONCLUSIVE, message=str(error)))
-        except Exception as error:
-            verdict = Verdict.REFUSED if context.check.optional else Verdict.FAIL
-            records.append(context.record(verdict, expected="an answer", message=describe(error)))
-    undecided = (Verdict.REFUSED, Verdict.INCONCLUSIVE)
-    return [
-        replace(record, verdict=Verdict.FAIL, message=f"{record.verdict}: {record.message}")
-        if subject.strict and record.verdict in undecided
-        else record
-        for record in records
-    ]

@@ -1,6 +1,5 @@
 """How peak memory grows from one call to a larger one."""
 
-
 from silva_bench.checks.context import CheckContext
 from silva_bench.frameworks.meters import Call
 from silva_bench.records import Record, Verdict

@@ -1,12 +1,13 @@
 """One problem, put to the subject and to a reference: its value and its derivatives."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from silva_bench.checks.context import CheckContext, NotConverged
+from silva_bench.checks.context import CheckContext
+from silva_bench.checks.failures import NotConverged, Returned
 from silva_bench.frameworks import Array, Arrays, Tree
 from silva_bench.records import Record
 from silva_reference.implicit import Solved
@@ -60,8 +61,8 @@ def pushforward(arrays: Arrays, layer: Layer, inputs: Tree, direction: Tree) -> 
 def converged(result: Result) -> Result:
     """The result, if the subject says that it is an answer."""
     if result.get("converged") is not None and not np.all(result["converged"]):
-        raise NotConverged("the subject reports that it did not converge")
-    return result
+        raise NotConverged
+    return Returned(result)
 
 
 class Instance:
@@ -121,7 +122,7 @@ class Instance:
 
     def evaluate(self, **settings: Any) -> Result:
         """The subject's result, whether or not it is flagged as failed."""
-        return self.run(forward, **settings)
+        return Returned(self.run(forward, **settings))
 
     def solve(self, **settings: Any) -> Result:
         return converged(self.evaluate(**settings))
@@ -188,6 +189,20 @@ class Instance:
         observed, bound = converged(result)["output"], self.bound(tol=tol)
         return self.context.compare(
             quantity, observed, self.expected_output, bound, by_row=self.by_row, **self.record_fields
+        )
+
+    def judge_solution(self, quantity: str = "", **settings: Any) -> Record:
+        return self.judge_value(quantity, self.solve(**settings))
+
+    def right_or_loud(self, quantity: str, ordinary: "Instance", **settings: Any) -> Record:
+        """`CheckContext.right_or_loud` for the value. `ordinary` is solved without `settings`."""
+        attempt = partial(self.judge_solution, quantity, **settings)
+        return self.context.right_or_loud(quantity, attempt, ordinary.judge_solution)
+
+    def must_fail(self, quantity: str, ordinary: "Instance", **settings: Any) -> Record:
+        """`CheckContext.must_fail`. `ordinary` is solved without `settings`."""
+        return self.context.must_fail(
+            quantity, lambda: self.solve(**settings)["output"], ordinary.judge_solution
         )
 
     def judge_gradient(

@@ -8,10 +8,12 @@ import numpy as np
 
 from silva_bench.checks.answers import call_solver, judge_report
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.context import CheckContext, worst
+from silva_bench.checks.context import CheckContext
 from silva_bench.checks.instance import Instance, Layer
+from silva_bench.checks.summaries import worst
 from silva_bench.frameworks import Array, Arrays, Tree
 from silva_bench.records import DTYPES, Record
+from silva_bench.subjects.modes import POSITIVE_DEFINITE
 from silva_problems.fixed_points import matrix_with_norm
 from silva_reference.implicit import Solve
 
@@ -22,6 +24,14 @@ RESTART = 3
 
 def _matvec(xp: Any, params: tuple[Array, ...], x: Array) -> Array:
     return params[0] @ x
+
+
+def _if_symmetric(context: CheckContext, matrix: np.ndarray) -> np.ndarray:
+    """`matrix`, or for a subject that needs one, the positive definite matrix with its singular values."""
+    if POSITIVE_DEFINITE not in context.mode.traits:
+        return matrix
+    _, values, vectors = np.linalg.svd(matrix)
+    return vectors.T * values @ vectors
 
 
 def _model(solve: Solve, matrix: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -36,7 +46,8 @@ class LinearSystem(Instance):
     def __init__(
         self, context: CheckContext, matrix: np.ndarray | None = None, b: np.ndarray | None = None
     ) -> None:
-        matrix = np.eye(SIZE) - matrix_with_norm(context.rng, SIZE, 0.7) if matrix is None else matrix
+        if matrix is None:
+            matrix = _if_symmetric(context, np.eye(SIZE) - matrix_with_norm(context.rng, SIZE, 0.7))
         b = context.rng.normal(size=SIZE) if b is None else b
         super().__init__(
             context, call_solver, _model, {"A": matrix, "b": b}, equation=_matvec, max_iter=BUDGET
@@ -52,15 +63,10 @@ class LinearSystem(Instance):
     def solved_state(self) -> np.ndarray:
         return self.inputs["b"]
 
-    def right_or_loud(self, quantity: str, **settings: Any) -> Record:
-        return self.context.right_or_loud(
-            quantity, lambda: self.judge_value(quantity, self.solve(**settings))
-        )
-
 
 @check("value", "linear_solve", problems=("manufactured-affine",), dtypes=DTYPES, cross="modes")
 def value(context: CheckContext) -> Iterator[Record]:
-    """The solution of a non-symmetric system, and its gradient in the matrix and the right-hand side."""
+    """The solution of a system, non-symmetric if the mode allows, and its gradient in A and b."""
     yield from LinearSystem(context).judge()
 
 
@@ -91,14 +97,15 @@ def no_solution(context: CheckContext) -> Iterator[Record]:
         "singular": LinearSystem(context, np.diag(np.arange(SIZE) % 2.0), np.ones(SIZE)),
         "NaN": LinearSystem(context, b=np.resize([1.0, np.nan], SIZE)),
     }.items():
-        yield context.must_fail(name, partial(lambda system: system.solve()["output"], system))
+        yield system.must_fail(name, LinearSystem(context))
 
 
 @check("small-budget", "linear_solve")
 def small_budget(context: CheckContext) -> Iterator[Record]:
     """One or two iterations give the solution or a clear failure."""
+    system = LinearSystem(context)
     for budget in (1, 2):
-        yield LinearSystem(context).right_or_loud(f"max_iter={budget}", max_iter=budget)
+        yield system.right_or_loud(f"max_iter={budget}", system, max_iter=budget)
 
 
 @check("restart", "linear_solve", options=("restart",))
@@ -106,8 +113,10 @@ def restart(context: CheckContext) -> Iterator[Record]:
     """Short restarts keep their progress on diag(1..20), and stagnation on a cyclic shift is reported."""
     system = LinearSystem(context, np.diag(np.arange(1.0, SIZE + 1)))
     yield system.judge_value("diag(1..20)", system.solve(restart=RESTART))
+    if POSITIVE_DEFINITE in context.mode.traits:
+        return
     shift = LinearSystem(context, np.roll(np.eye(SIZE), 1, axis=0), np.eye(SIZE)[0])
-    yield shift.right_or_loud("cyclic shift", restart=RESTART)
+    yield shift.right_or_loud("cyclic shift", system, restart=RESTART)
 
 
 def _preconditioned(arrays: Arrays, layer: Layer, inputs: Tree, cotangent: Array, inverse: Array) -> Tree:
@@ -118,7 +127,7 @@ def _preconditioned(arrays: Arrays, layer: Layer, inputs: Tree, cotangent: Array
 def preconditioner(context: CheckContext) -> Iterator[Record]:
     """With the exact inverse as preconditioner, a hard system and its adjoint take at most three steps."""
     rotation = np.linalg.qr(context.rng.normal(size=(SIZE, SIZE)))[0]
-    system = LinearSystem(context, rotation * np.linspace(1, 3, SIZE))
+    system = LinearSystem(context, _if_symmetric(context, np.linspace(1, 3, SIZE)[:, None] * rotation))
     result = system.differentiate(None, _preconditioned, np.linalg.inv(system.inputs["A"]), max_iter=3)
     yield system.judge_value("solution", result)
     yield worst(system.judge_gradient("gradient", result))

@@ -61,5 +61,4 @@ def stays_positive(context: CheckContext) -> Iterator[Record]:
     """Distant starts reach the positive root, not zero or a negative one; a long step is right or loud."""
     for start in (1e-6, 1e3):
         yield from _instance(context, start=start).judge(f"start at {start:g}", ["observation"])
-    instance = _instance(context, step_factor=10)
-    yield context.right_or_loud("long step", lambda: instance.judge_value("long step", instance.solve()))
+    yield _instance(context, step_factor=10).right_or_loud("long step", _instance(context))

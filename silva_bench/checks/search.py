@@ -6,7 +6,9 @@ from dataclasses import replace
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from silva_bench.checks.context import CheckContext, describe, worst
+from silva_bench.checks.context import CheckContext
+from silva_bench.checks.failures import SubjectError
+from silva_bench.checks.summaries import worst
 from silva_bench.records import Record, Verdict
 
 QUICK_EXAMPLES = 15
@@ -58,8 +60,8 @@ def search(
         example = dict(zip(choices, drawn, strict=True))
         try:
             record = worst(judge(**example))
-        except Exception as error:
-            record = context.record(Verdict.FAIL, "solve", expected="an answer", message=describe(error))
+        except SubjectError as error:
+            record = context.no_answer(error, "solve")
         seen.append(replace(record, details=record.details | {"example": example}))
         if record.verdict == Verdict.FAIL:
             raise _Falsified(seen[-1])

@@ -136,7 +136,10 @@ def show_conclusion(
         "known": sum(bool(record.known) for record in records),
         "stale": len(stale),
     }
-    holds = not (counts["failed"] or stale)
+    judged = any(record.counts for record in records)
+    if not (judged or counts["failed"]):
+        console.print("Nothing passed: every case was refused, unsupported or capped.", style="red")
+    holds = judged and not (counts["failed"] or stale)
     tally = ", ".join(f"{count} {name}" for name, count in counts.items() if count or name == "passed")
     verdict, style = ("OK", "bold green") if holds else ("FAILED", "bold red")
     console.print(f"{verdict}: {tally}. Records are in {folder}", style=style)

@@ -41,12 +41,14 @@ def drive(
     gate_on_conclusions: bool = False,
     summary: Callable[[list[Record]], RenderableType] | None = None,
     status: Callable[[], str] | None = None,
+    fail_fast: bool = False,
 ) -> None:
     """Run `cases`, store and print their records, and exit 1 if any blocks.
 
     `conclude` derives further records from all of a run's, such as fitted laws; they are stored and
     gated like the rest. With `gate_on_conclusions` only they count, because the cases are meant to fail.
     `summary` makes something to print below the verdict table, and `status` describes the cases in progress.
+    `fail_fast` stops after the first case that blocks.
     """
     if options.cases:  # single cases support no conclusion
         conclude, gate_on_conclusions = None, False
@@ -59,7 +61,7 @@ def drive(
     with write_run(folder, _describe(selected, options), resume=options.resume) as run:
         try:
             mark = _expected if gate_on_conclusions else baseline.mark
-            _run_remaining(selected, options, mark, run, console, status)
+            _run_remaining(selected, options, mark, run, console, status, fail_fast)
         except KeyboardInterrupt:
             again = options.invocation.resume(folder)
             console.print(f"Interrupted. The finished cases are stored; continue with\n  {again}")
@@ -72,7 +74,10 @@ def drive(
     if options.baseline and options.update_baseline:
         baseline = _update_baseline(options.baseline, baseline, records, console)
     records = [baseline.mark(record) for record in records]
-    stale = [printable(describe(entry)) for entry in baseline.stale(records)]
+    if not_run := len(selected) - len({record.case for record in run.records if record.case}):
+        console.print(f"Stopped at the first failure, with {not_run} cases not run.")
+    # An entry may be about a case that was not reached.
+    stale = [] if not_run else [printable(describe(entry)) for entry in baseline.stale(records)]
     if options.junit:
         write_junit(options.junit, records, stale)
     if options.reproducers:
@@ -94,6 +99,7 @@ def _run_remaining(
     run: RunWriter,
     console: Console,
     status: Callable[[], str] | None,
+    fail_fast: bool,
 ) -> None:
     finished = {record.case for record in run.records}
     remaining = [case for case in cases if case.id not in finished]
@@ -111,6 +117,8 @@ def _run_remaining(
             ]
             run.append(records)
             advance(records)
+            if fail_fast and any(record.blocks for record in records):
+                break
 
 
 def _expected(record: Record) -> Record:

@@ -6,6 +6,7 @@ from typer import Option
 
 from silva_bench.cli.driver import drive
 from silva_bench.cli.options import RunOptions, run_command
+from silva_bench.errors import InputError
 
 
 @run_command
@@ -19,10 +20,13 @@ def command(
     thorough: Annotated[
         bool, Option("--thorough", help="Every problem in every mode and dtype, and the longer checks.")
     ] = False,
+    fail_fast: Annotated[bool, Option("--fail-fast", help="Stop at the first case that blocks.")] = False,
 ) -> None:
     """Hold subjects to independent references."""
     from silva_bench.checks import plan
 
+    if fail_fast and options.update_baseline:
+        raise InputError("--update-baseline needs every failure, so it cannot go with --fail-fast")
     # A group does not depend on the seed, so further seeds reuse the first one's compilations.
     cases = (
         case
@@ -39,4 +43,4 @@ def command(
             thorough=thorough,
         )
     )
-    drive(cases, options)
+    drive(cases, options, fail_fast=fail_fast)

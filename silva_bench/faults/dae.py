@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from silva_bench.faults import control, plant, plant_class
-from silva_bench.faults.newton import Residual, Root, row_jacobians
+from silva_bench.faults.newton import Residual, Root, identity, row_jacobians
 from silva_bench.faults.runge_kutta import KrylovStepper, Stepper
 from silva_bench.subjects.dae_signatures import INDEX_REFUSAL
 from silva_bench.subjects.modes import MATRIX_FREE
@@ -35,8 +35,8 @@ control("plain-dae-rollout", dae_rollout=Stepper().dae_rollout, strict=True, **R
 class TransposedTableau(Stepper):
     """The stage equations use the transpose of A."""
 
-    def coefficients(self, tableau: str, dtype: torch.dtype) -> list[Tensor]:
-        a, b, c = super().coefficients(tableau, dtype)
+    def coefficients(self, tableau: str, like: Tensor) -> list[Tensor]:
+        a, b, c = super().coefficients(tableau, like)
         return [a.T, b, c]
 
 
@@ -53,7 +53,7 @@ class EndpointSkipped(Stepper):
     """The last stage's algebraic state is returned, which is right only for stiffly accurate methods."""
 
     def endpoint(self, solve: Callable[..., Root], constraint: Residual, last_stage: Tensor) -> Root:
-        return Root(last_stage, torch.tensor(True), torch.zeros(()), 0)
+        return Root(last_stage, last_stage.new_ones((), dtype=torch.bool), last_stage.new_zeros(()), 0)
 
 
 @in_step("dae-algebraic-detached")
@@ -101,8 +101,8 @@ class ResidualOfEndpoint(Stepper):
 class StagesReversed(Stepper):
     """The step is right, but its stages are returned last first."""
 
-    def coefficients(self, tableau: str, dtype: torch.dtype) -> list[Tensor]:
-        a, b, c = super().coefficients(tableau, dtype)
+    def coefficients(self, tableau: str, like: Tensor) -> list[Tensor]:
+        a, b, c = super().coefficients(tableau, like)
         return [a.flip(0, 1), b.flip(0), c.flip(0)]
 
 
@@ -167,7 +167,7 @@ class PseudoInverse(Stepper):
 
     def inverse(self, residual: Residual, point: Tensor, ridge: float = 0.0) -> Residual:
         matrices = row_jacobians(residual, point).detach()
-        inverses = torch.linalg.pinv(matrices + ridge * torch.eye(point.shape[1], dtype=point.dtype))
+        inverses = torch.linalg.pinv(matrices + ridge * identity(point))
         return lambda value: (inverses @ value[..., None])[..., 0]
 
 
@@ -202,8 +202,8 @@ class StartTrusted(Stepper):
 class Float32Tableau(Stepper):
     """The tableau is stored in the default dtype, which leaves an error floor near 1e-8."""
 
-    def coefficients(self, tableau: str, dtype: torch.dtype) -> list[Tensor]:
-        return [part.to(dtype) for part in super().coefficients(tableau, torch.float32)]
+    def coefficients(self, tableau: str, like: Tensor) -> list[Tensor]:
+        return [part.to(like) for part in super().coefficients(tableau, like.float())]
 
 
 @in_rollout("dae-even-steps-assumed")
@@ -212,7 +212,9 @@ class EvenSteps(Stepper):
 
     def dae_rollout(self, *arguments: Any, time_dependent: bool = False, **options: Any) -> dict[str, Any]:
         *others, times = arguments
-        even = times[0] + (times[-1] - times[0]) * torch.linspace(0, 1, len(times), dtype=times.dtype)
+        even = times[0] + (times[-1] - times[0]) * torch.linspace(
+            0, 1, len(times), dtype=times.dtype, device=times.device
+        )
         return super().dae_rollout(*others, even, **options)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from silva_bench.errors import InputError
 from silva_bench.faults import control, plant_class
-from silva_bench.faults.newton import Newton, Residual, Root, row_jacobians
+from silva_bench.faults.newton import Newton, Residual, Root, identity, row_jacobians
 
 Cell = Callable[..., Tensor]
 Belief = tuple[Tensor, Tensor]
@@ -166,7 +166,7 @@ class OneLinearSolve(Factor):
         if method != "root":
             return super().solve_input(residual, start, method, weight, **limits)
         value = start - self.inverse(residual, start)(residual(start))
-        return Root(value, torch.tensor(True), torch.zeros(()), 1)
+        return Root(value, value.new_ones((), dtype=torch.bool), value.new_zeros(()), 1)
 
 
 @in_solve("factor-non-square-accepted")
@@ -203,7 +203,7 @@ class FiniteDifferences(Factor):
     """The Jacobian in x comes from forward differences."""
 
     def jacobians(self, cell: Cell, params: Any, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
-        steps = 1e-6 * torch.eye(x.shape[1], dtype=x.dtype)
+        steps = 1e-6 * identity(x)
         columns = [(cell(params, z, x) - cell(params, z, x + step)) / 1e-6 for step in steps]
         return torch.stack(columns, dim=2), super().jacobians(cell, params, x, z)[1]
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from silva_bench.faults import control, plant_class
+from silva_bench.faults.newton import identity
 from silva_bench.faults.plain import Map, Plain, Root, rows, size
 from silva_bench.subjects.modes import ACCELERATED, MATRIX_FREE, ONE_EVALUATION, USES_HISTORY, Mode
 
@@ -137,7 +138,7 @@ class AbsoluteRidge(Plain):
     """Adds a fixed ridge to Anderson's normal equations, which turns acceleration off for small residuals."""
 
     def weights(self, changes: Tensor, residual: Tensor) -> Tensor:
-        ridge = 1e-4 * torch.eye(changes.shape[-1], dtype=changes.dtype).expand(len(changes), -1, -1)
+        ridge = 1e-4 * identity(changes).expand(len(changes), -1, -1)
         return super().weights(torch.cat([changes, ridge], 1), torch.cat([residual, 0 * ridge[..., :1]], 1))
 
 
@@ -190,7 +191,7 @@ class RandomMapFrozen(Plain):
 
     def find_root(self, f: Map, z0: Tensor, **settings: Any) -> Any:
         def reseeded(z: Tensor) -> Tensor:
-            torch.default_generator.manual_seed(0)
+            (torch.cuda if z.is_cuda else torch.default_generator).manual_seed(0)
             return f(z)
 
         return super().find_root(reseeded, z0, **settings)
@@ -386,7 +387,7 @@ class HiddenDenseJacobian(Plain):
     """Calls itself matrix-free, but builds the Jacobian for the adjoint."""
 
     def transposed(self, output: Tensor, z: Tensor) -> Map:
-        units = torch.eye(z.numel(), dtype=z.dtype).reshape(-1, *z.shape)
+        units = identity(z.flatten()).reshape(-1, *z.shape)
         (jacobian,) = torch.autograd.grad(output, z, units, retain_graph=True, is_grads_batched=True)
         return lambda u: torch.tensordot(u.flatten(), jacobian, 1)
 

@@ -55,7 +55,7 @@ class Gmres:
             basis = torch.linalg.qr(torch.cat([basis, vector[:, None]], 1)).Q
         directions = torch.stack([preconditioner(column) for column in basis.T], 1)
         images = torch.stack([matvec(column) for column in directions.T], 1)
-        return directions @ torch.linalg.lstsq(images, residual, driver="gelsd").solution
+        return directions @ (torch.linalg.pinv(images) @ residual)
 
     def restarted(self, x: Tensor, correction: Tensor) -> Tensor:
         return x + correction

@@ -16,6 +16,11 @@ class Root(NamedTuple):
     iterations: int
 
 
+def identity(like: Tensor) -> Tensor:
+    """The identity matrix for the last axis of `like`, with its dtype and device."""
+    return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
+
+
 def row_jacobians(function: Residual, point: Tensor) -> Tensor:
     """One matrix per row, for a function that keeps rows apart."""
     jacobian = torch.func.jacrev(lambda point: function(point).sum(0))(point)
@@ -55,7 +60,7 @@ class Newton:
 
     def inverse(self, residual: Residual, point: Tensor, ridge: float = 0.0) -> Residual:
         matrices = row_jacobians(residual, point).detach()
-        matrices = matrices + ridge * torch.eye(point.shape[1], dtype=point.dtype)
+        matrices = matrices + ridge * identity(point)
         return lambda value: torch.linalg.solve(matrices, value[..., None])[..., 0]
 
     def attach(

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from silva_bench.errors import ConvergenceError, InputError
 from silva_bench.faults import control, plant_class
+from silva_bench.faults.newton import identity
 from silva_bench.faults.plain import Plain
 from silva_bench.subjects.modes import MATRIX_FREE, Mode
 
@@ -95,7 +96,7 @@ class Physics:
             raise InputError("the transition mixes rows")
 
     def state_rate(self, jacobian: Tensor, in_time: Tensor) -> Tensor:
-        system = torch.eye(jacobian.shape[-1], dtype=jacobian.dtype) - jacobian
+        system = identity(jacobian) - jacobian
         return torch.linalg.solve(system, in_time[..., None])[..., 0]
 
     def read_rate(self, read: Function, z: Tensor, rate: Tensor) -> Tensor:

@@ -95,7 +95,7 @@ class Plain:
         norms = changes.norm(dim=1, keepdim=True)
         norms = torch.where(norms > 1e-6 * residual.norm(dim=1, keepdim=True), norms, torch.inf)
         cut = torch.finfo(residual.dtype).eps ** 0.5
-        return torch.linalg.lstsq(changes / norms, residual, rcond=cut, driver="gelsd").solution / norms.mT
+        return torch.linalg.pinv(changes / norms, rtol=cut) @ residual / norms.mT
 
     def attach(
         self, f: Transition, params: tuple[Tensor, ...], z0: Tensor, z: Tensor, settings: dict[str, Any]

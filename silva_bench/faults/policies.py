@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from silva_bench.faults import control, plant_class
+from silva_bench.faults.newton import identity
 from silva_bench.faults.plain import Plain, Root, Transition, rows
 
 
@@ -51,8 +52,7 @@ class Policies(Plain):
         return z
 
     def broyden(self, f: Any, z: Tensor, tol: float, max_iter: int) -> tuple[Tensor, Tensor, Tensor]:
-        batch, width = rows(z).shape
-        inverse = torch.eye(width, dtype=z.dtype).repeat(batch, 1, 1)
+        inverse = identity(rows(z)).repeat(len(rows(z)), 1, 1)
         residual = rows(z - f(z))
         for _ in range(max_iter):
             done = self.is_small(residual, z, tol)

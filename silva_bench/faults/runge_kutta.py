@@ -33,7 +33,7 @@ class Stepper(Newton):
         damping: float = 1.0,
         ridge: float = 0.0,
     ) -> dict[str, Any]:
-        a, b, c = self.coefficients(tableau, y.dtype)
+        a, b, c = self.coefficients(tableau, y)
         f, g = partial(dynamics, params), partial(constraint or (lambda params, t, y, z: z), params)
         (batch, n), m = y.shape, z.shape[1]
         stage_times = self.stage_times(time, step_size, c).repeat(batch)
@@ -58,8 +58,8 @@ class Stepper(Newton):
             "stage_algebraic": zs,
         }
 
-    def coefficients(self, tableau: str, dtype: torch.dtype) -> list[Tensor]:
-        return [torch.tensor(part, dtype=dtype) for part in vars(named_tableau(tableau)).values()]
+    def coefficients(self, tableau: str, like: Tensor) -> list[Tensor]:
+        return [like.new_tensor(part) for part in vars(named_tableau(tableau)).values()]
 
     def stage_times(self, time: Tensor, step_size: Tensor, c: Tensor) -> Tensor:
         return time + c * step_size
@@ -116,15 +116,17 @@ class KrylovSolve(torch.autograd.Function):
         from scipy.sparse.linalg import LinearOperator, gmres
 
         ctx.products = transposed, product
-        flat, tol = target.detach().numpy().ravel(), 100 * torch.finfo(target.dtype).eps
+        flat, tol = target.numpy(force=True).ravel(), 100 * torch.finfo(target.dtype).eps
         if not target.isfinite().all():
             raise ConvergenceError("the right-hand side is not finite")
 
         def matvec(vector: Any) -> Any:
-            return product(torch.tensor(vector).reshape(target.shape)).numpy().ravel()
+            return product(target.new_tensor(vector).reshape(target.shape)).numpy(force=True).ravel()
 
         operator = LinearOperator((flat.size, flat.size), matvec, dtype=flat.dtype)
-        return torch.tensor(gmres(operator, flat, rtol=tol, restart=30, maxiter=3)[0]).reshape(target.shape)
+        return target.new_tensor(gmres(operator, flat, rtol=tol, restart=30, maxiter=3)[0]).reshape(
+            target.shape
+        )
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from silva_bench.checks.catalogue import all_checks
 from silva_bench.checks.planning import NOT_OFFERED, plan
-from silva_bench.errors import require_choice
+from silva_bench.errors import ConvergenceError, require_choice
 from silva_bench.faults import Planted, planted
 from silva_bench.records import Case, Record, Verdict
 from silva_bench.subjects import CONSTRUCTIONS
@@ -34,11 +34,20 @@ def plan_selftest(faults: Iterable[str], **selection: Any) -> list[Case]:
     return [replace(case, group=case.subject) for case in cases if case.check != NOT_OFFERED]
 
 
+def _crashed(record: Record) -> bool:
+    unplanned = record.details.get("raised") not in (None, ConvergenceError.__name__)
+    return record.verdict == Verdict.ERROR or (record.verdict == Verdict.FAIL and unplanned)
+
+
 def catches(records: Iterable[Record]) -> dict[str, list[str]]:
-    """For each subject, the checks that failed it. A crash or time-out is no check's doing."""
+    """For each subject, the checks that failed it.
+
+    A crash or time-out is no check's doing. Nor is an exception where an answer was due, such as one about
+    devices, unless the fault's own solver reports that it did not converge.
+    """
     failed: dict[str, dict[str, None]] = defaultdict(dict)
     for record in records:
-        if record.case and record.verdict == Verdict.FAIL:
+        if record.case and record.verdict == Verdict.FAIL and not _crashed(record):
             failed[record.subject][f"{record.construction}/{record.check}"] = None
     return {name: list(checks) for name, checks in failed.items()}
 
@@ -50,7 +59,7 @@ def conclude(
     caught = catches(records)
     for name, fault in faults.items():
         checks = caught.get(name, [])
-        crashes = sorted({r.check for r in records if r.subject == name and r.verdict == Verdict.ERROR})
+        crashes = sorted({r.check for r in records if r.subject == name and _crashed(r)})
         if crashes:
             complaint = f"crashed or timed out in {', '.join(crashes)}"
         elif fault.mistake:

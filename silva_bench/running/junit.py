@@ -22,6 +22,9 @@ def write_junit(path: Path, records: Sequence[Record], stale: Sequence[str] = ()
     for entry in stale:
         test = SubElement(suite, "testcase", classname="baseline", name=printable(entry))
         SubElement(test, "failure", message="stale baseline entry: this no longer fails")
+    if not any(record.counts or record.blocks for record in records):
+        test = SubElement(suite, "testcase", classname="run", name="something passed")
+        SubElement(test, "failure", message="nothing passed")
     _number_repeats(suite)
     suite.set("tests", str(len(suite)))
     for count, tag in {"failures": "failure", "errors": "error", "skipped": "skipped"}.items():

@@ -27,6 +27,7 @@ class Subject:
     relative: bool
     jit: bool
     strict: bool
+    errors: tuple[type[Exception], ...] = ()
 
     @property
     def constructions(self) -> list[str]:
@@ -53,6 +54,7 @@ def subject(
     relative: bool = False,
     jit: bool = True,
     strict: bool = False,
+    errors: Iterable[type[Exception]] = (),
     **functions: Callable[..., Any],
 ) -> Subject:
     """Describe code to verify, for `silva-bench verify --subject FILE.py:NAME`.
@@ -69,6 +71,8 @@ def subject(
             bounds also allow for absolute and max-norm tolerances.
         jit: whether JAX functions are called under `jax.jit`.
         strict: whether a refusal counts as a failure.
+        errors: the exception types by which it reports a failed solve or bad input. If it names any, every
+            other type counts as a crash.
         **functions: what it offers, such as `fixed_point=solve`. `silva_bench.subjects.signatures` lists
             the functions and how each is called.
 
@@ -102,7 +106,15 @@ def subject(
         relative=relative,
         jit=jit,
         strict=strict,
+        errors=_read_errors(errors),
     )
+
+
+def _read_errors(errors: Any) -> tuple[type[Exception], ...]:
+    listed = tuple(errors) if isinstance(errors, Iterable) else (None,)
+    if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in listed):
+        raise InputError(f"errors must be a list of exception types, not {errors!r}")
+    return listed
 
 
 def _check_signature(key: str, function: Callable[..., Any], modes: Modes) -> None:

@@ -1,6 +1,5 @@
 """How answers are judged, and what the checks say about correct and faulty solvers."""
 
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -62,17 +61,6 @@ def test_a_vacuous_bound_is_inconclusive(context):
 
 def test_nan_is_never_within_a_limit(context):
     assert context.at_most("x", np.nan, 1, "too large").verdict == "fail"
-
-
-def test_what_counts_as_a_clear_failure(context):
-    def warns(text):
-        warnings.warn(text, stacklevel=1)
-        return 1.0
-
-    assert context.must_fail("z", lambda: int("diverged")).verdict == "pass"
-    assert context.must_fail("z", lambda: warns("did not converge")).verdict == "pass"
-    assert context.must_fail("z", lambda: warns("deprecated")).verdict == "fail"
-    assert "crashes" in context.must_fail("z", lambda: {}["steps"]).message
 
 
 @pytest.mark.parametrize(("strict", "verdict"), [(False, "refused"), (True, "fail")])

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks.context import CheckContext
+from silva_bench.checks.dae.elimination import SCALAR_ODE, without_constraint
+from silva_bench.checks.failures import NotOffered
 from silva_bench.checks.instance import Blocks, Instance
 from silva_bench.frameworks import Array
-from silva_bench.records import Record, Verdict
 from silva_bench.subjects.dae_signatures import PURE_ODE, TIME_GRADIENT
+from silva_bench.subjects.modes import NO_CONSTRAINTS
 from silva_problems.daes import SCALAR, DaeProblem, Equations, Field
 from silva_problems.registry import numpy_namespace
 from silva_reference.implicit import newton
@@ -41,13 +43,15 @@ def _clock_stopped(equations: Equations) -> Equations:
     return Equations(at_zero(equations.dynamics), equations.constraint and at_zero(equations.constraint))
 
 
-def not_offered(context: CheckContext, problem: DaeProblem, label: str = "") -> list[Record]:
-    """One `unsupported` record if the subject cannot state this problem."""
+def _as_offered(context: CheckContext, problem: DaeProblem) -> DaeProblem:
+    """The problem in a form that the subject can take."""
     if problem.time_dependent and not context.offers("time_dependent"):
-        return [context.record(Verdict.UNSUPPORTED, label, message="not offered: time_dependent")]
+        raise NotOffered("time_dependent")
     if not problem.algebraic and PURE_ODE in context.subject.lacks:
-        return [context.record(Verdict.UNSUPPORTED, label, message=f"not offered: {PURE_ODE}")]
-    return []
+        raise NotOffered(PURE_ODE)
+    if problem.algebraic and NO_CONSTRAINTS in context.mode.traits:
+        return without_constraint(problem)
+    return problem
 
 
 def consistent(problem: DaeProblem, y: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -70,8 +74,12 @@ class DaeSteps(Instance):
     def __init__(
         self, context: CheckContext, problem: DaeProblem, y: Any, z: Any, when: Any, **options: Any
     ) -> None:
+        problem = _as_offered(context, problem)
+        z = np.asarray(z)[:, : len(problem.algebraic)]
         # Scalar problems always get the time, so that they all share one compilation.
-        timed = context.offers("time_dependent") and (problem.time_dependent or problem.equations is SCALAR)
+        timed = context.offers("time_dependent") and (
+            problem.time_dependent or problem.equations in (SCALAR, SCALAR_ODE)
+        )
         equations = problem.equations if timed else _clock_stopped(problem.equations)
         self.method = replace(equations.reference("backward-euler"), tableau=context.mode.method.coefficients)
         self.parameters = list(problem.parameters)

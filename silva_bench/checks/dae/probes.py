@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.context import CheckContext, worst
+from silva_bench.checks.context import CheckContext
 from silva_bench.checks.dae.instance import DaeSteps, Y, consistent, one_step
+from silva_bench.checks.summaries import worst
 from silva_bench.records import DTYPES, Record, Verdict
+from silva_bench.subjects.modes import NO_CONSTRAINTS
 from silva_problems.daes import scalar_dae
 
 EVERY_MODE: dict[str, Any] = {"cross": "modes", "slow": True}
@@ -47,7 +49,10 @@ def stages(context: CheckContext) -> Iterator[Record]:
         yield context.record(Verdict.UNSUPPORTED, message="the result has no stage values")
         return
     observed = np.concatenate([result["stage_differential"], result["stage_algebraic"]], axis=-1)
-    expected = np.array([root[:-1].reshape(-1, 2) for root in instance.reference.roots])
+    stage_count, width = context.mode.method.stages, instance.expected_output.shape[-1]
+    expected = np.array(
+        [root[: stage_count * width].reshape(stage_count, width) for root in instance.reference.roots]
+    )
     yield context.compare("stage values", observed, expected, instance.bound())
 
 
@@ -60,7 +65,13 @@ def special_points(context: CheckContext) -> Iterator[Record]:
     yield from one_step(context, PARABOLA, 1e-13).judge("tiny step")
 
 
-@check("inconsistent-start", "dae_step", optional=True, **EVERY_MODE)
+@check(
+    "inconsistent-start",
+    "dae_step",
+    optional=True,
+    modes=lambda mode: NO_CONSTRAINTS not in mode.traits,
+    **EVERY_MODE,
+)
 def inconsistent_start(context: CheckContext) -> Iterator[Record]:
     """The algebraic start is only a guess: z = 7 gives the same step and gradient; zero is reached."""
     for problem in (PROPORTIONAL, PARABOLA):

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.context import CheckContext, has_twin, worst
+from silva_bench.checks.context import CheckContext, has_twin
 from silva_bench.checks.dae.instance import DaeSteps, consistent, one_step
 from silva_bench.checks.dae.probes import EVERY_MODE, PARABOLA
 from silva_bench.checks.search import search
+from silva_bench.checks.summaries import worst
 from silva_bench.records import Record
 from silva_bench.subjects import Subject, load_subject
 from silva_problems.daes import matrix_dae

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.context import CheckContext, show
-from silva_bench.checks.dae.instance import not_offered
+from silva_bench.checks.context import CheckContext
 from silva_bench.checks.dae.marching import TIGHT_TOLERANCE, march
+from silva_bench.checks.summaries import show
 from silva_bench.records import Record
 from silva_bench.subjects.modes import Mode
 from silva_problems.dae_published import PublishedProblem
@@ -22,9 +22,6 @@ def _fits_the_grids(mode: Mode) -> bool:
 
 def _digits(context: CheckContext) -> Iterator[Record]:
     problem = context.problem
-    if missing := not_offered(context, problem.dae):
-        yield from missing
-        return
     marched = march(context, problem.dae, problem.times, TIGHT_TOLERANCE)
     error = float(np.max(np.abs(marched.states[-1] / problem.end_values - 1)))
     digits = float(-np.log10(np.maximum(error, np.finfo(float).eps)))

@@ -1,7 +1,6 @@
 """Failure is loud, and what a step reports is true."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
@@ -20,23 +19,22 @@ INDEX_TWO = scalar_dae("y' = z, y = 1", {"z": 1}, {"y": 1, "1": -1}, 1.0, 0.0)
 LOOSE_TOLERANCE = 1e-3
 
 
-def _claimed(instance: DaeSteps) -> np.ndarray:
-    return instance.solve()["output"]
+def _ordinary(context: CheckContext) -> DaeSteps:
+    return one_step(context, PARABOLA, 0.1)
 
 
 @check("no-root", "dae_step", **EVERY_MODE)
 def no_root(context: CheckContext) -> Iterator[Record]:
     """A step with no real root fails, even for one sample only or at the endpoint only; so does NaN."""
-    cases = {
-        "no root": one_step(context, DRAINING, 7.0),
-        "no root for one sample": one_step(context, DRAINING, 2.3, y=[9.0, 1.0]),
-        "no root at the endpoint": one_step(context, DRAINING, 1.03, y=[1.0, 1.0]),
-        "NaN start": DaeSteps(context, PARABOLA, [[1.0], [np.nan]], [[1.0], [1.0]], (0.0, 0.1)),
-    }
+    ordinary = _ordinary(context)
+    yield DaeSteps(context, PARABOLA, [[1.0], [np.nan]], [[1.0], [1.0]], (0.0, 0.1)).must_fail(
+        "NaN start", ordinary
+    )
     if context.mode.method.name in ("backward-euler", "radau-iia-1"):
-        cases["blow-up"] = one_step(context, GROWTH, 0.5)
-    for label, instance in cases.items():
-        yield context.must_fail(label, partial(_claimed, instance))
+        yield one_step(context, GROWTH, 0.5).must_fail("blow-up", ordinary)
+    yield one_step(context, DRAINING, 7.0).must_fail("no root", ordinary)
+    yield one_step(context, DRAINING, 2.3, y=[9.0, 1.0]).must_fail("no root for one sample", ordinary)
+    yield one_step(context, DRAINING, 1.03, y=[1.0, 1.0]).must_fail("no root at the endpoint", ordinary)
 
 
 @check("failure-passed-on", "dae_rollout", slow=True)
@@ -44,30 +42,28 @@ def failure_passed_on(context: CheckContext) -> Iterator[Record]:
     """A rollout fails if one of its steps has no root, even when the later ones have."""
     # z^2 = (y - 1.5)^2 - 0.09 has no root for y within 0.3 of 1.5.
     gap = scalar_dae("", {"1": 1}, {"z^2": 1, "y^2": -1, "y": 3, "1": -2.16}, 0.0, 2.16**0.5)
-    for label, times in (
-        ("a middle step", [0, 0.5, 1.5, 30, 31]),
-        ("the last step", [0, 0.2, 0.4, 0.6, 1.5]),
-    ):
-        instance = DaeSteps(
-            context, gap, [gap.differential], [gap.algebraic], np.array(times, float), tol=TIGHT_TOLERANCE
-        )
-        yield context.must_fail(label, partial(_claimed, instance))
+
+    def over(*times: float) -> DaeSteps:
+        starts = [gap.differential], [gap.algebraic]
+        return DaeSteps(context, gap, *starts, np.array(times, float), tol=TIGHT_TOLERANCE)
+
+    ordinary = over(0, 0.1, 0.2, 0.4, 0.6)
+    yield over(0, 0.5, 1.5, 30, 31).must_fail("a middle step", ordinary)
+    yield over(0, 0.2, 0.4, 0.6, 1.5).must_fail("the last step", ordinary)
 
 
 @check("index", "dae_step", features=(INDEX_REFUSAL,), **EVERY_MODE)
 def index(context: CheckContext) -> Iterator[Record]:
     """A constraint whose Jacobian in z is singular is refused."""
     instance = DaeSteps(context, INDEX_TWO, [[1.0], [1.0]], [[0.3], [-0.2]], (0.0, 0.1))
-    yield context.must_fail("index 2", partial(_claimed, instance))
+    yield instance.must_fail("index 2", _ordinary(context))
 
 
 @check("budget", "dae_step", slow=True)
 def budget(context: CheckContext) -> Iterator[Record]:
     """With one Newton iteration, a nonlinear step is right or fails loudly."""
-    instance = one_step(context, PARABOLA, 0.5, max_iter=1)
-    yield context.right_or_loud(
-        "one iteration", lambda: instance.judge_value("one iteration", instance.solve())
-    )
+    instance = one_step(context, PARABOLA, 0.5)
+    yield instance.right_or_loud("one iteration", instance, max_iter=1)
 
 
 @check("reported-residual", "dae_step", options=("damping",), slow=True)

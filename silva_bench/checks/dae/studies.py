@@ -1,18 +1,18 @@
 """Step-size studies: the error against the exact solution must fall at the method's order."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from silva_bench.checks.catalogue import check
 from silva_bench.checks.context import CheckContext
-from silva_bench.checks.dae.instance import not_offered
 from silva_bench.checks.dae.marching import TIGHT_TOLERANCE, March, march
 from silva_bench.records import Record, Verdict
-from silva_bench.subjects.modes import Mode
+from silva_bench.subjects.modes import NO_CONSTRAINTS, Mode
 from silva_problems.dae_fields import HALF_WIDTH, fisher_kpp
-from silva_problems.daes import CIRCLE, DaeProblem, kaps, prothero_robinson
+from silva_problems.daes import CIRCLE, DaeProblem, Equations, kaps, prothero_robinson
 from silva_reference.tableaux import stiff_order
 
 # Orders are whole numbers, so a slope is right if it rounds to the expected one.
@@ -22,6 +22,9 @@ STIFFNESS = 1e5
 STIFF_TOLERANCE = 1e-10
 STEP_COUNTS = (4, 8, 16)
 MORE_STEP_COUNTS = (*STEP_COUNTS, 32, 64, 128)
+CIRCLE_AS_ODE = replace(
+    CIRCLE, equations=Equations(lambda xp, params, t, y, z: xp.sqrt(1 - y * y)), parameters={}, algebraic=()
+)
 
 
 def judge_order(
@@ -94,7 +97,11 @@ def _study(
         ticks = np.cumsum([0, *np.resize([0.8, 1.3, 1.2, 0.7] if uneven else 1.0, count)])
         times = problem.end * ticks / count
         marches.append(march(context, problem, times, tol))
-        errors.append(np.abs(marches[-1].states - problem.solution(times[1:])).max(axis=0))
+        errors.append(
+            np.abs(marches[-1].states - problem.solution(times[1:])[:, : marches[-1].states.shape[1]]).max(
+                axis=0
+            )
+        )
         sizes.append(problem.end / count)
     floors = [context.bound(tol=excused * count) for count in counts]
     details = _settings_and_work(context, marches, tol) | {"grid": "uneven" if uneven else "even"}
@@ -108,8 +115,9 @@ def _study(
 def order(context: CheckContext) -> Iterator[Record]:
     """The error on the circle DAE falls at the tableau's order, on even and uneven grids, with no floor."""
     expected = context.mode.method.order
+    problem = CIRCLE_AS_ODE if NO_CONSTRAINTS in context.mode.traits else CIRCLE
     for uneven in (False, True):
-        yield from _study(context, CIRCLE, expected, TIGHT_TOLERANCE, TIGHT_TOLERANCE, uneven)
+        yield from _study(context, problem, expected, TIGHT_TOLERANCE, TIGHT_TOLERANCE, uneven)
 
 
 @check(
@@ -135,9 +143,7 @@ def _stiffly_accurate(mode: Mode) -> bool:
 def singular_perturbation(context: CheckContext) -> Iterator[Record]:
     """Radau IIA and Lobatto IIIC keep their full order on the Kaps problem with epsilon = 1e-5."""
     problem, expected = kaps(1 / STIFFNESS, end=2.0), context.mode.method.order
-    yield from not_offered(context, problem) or _study(
-        context, problem, expected, STIFF_TOLERANCE, STIFF_TOLERANCE
-    )
+    yield from _study(context, problem, expected, STIFF_TOLERANCE, STIFF_TOLERANCE)
 
 
 @check(

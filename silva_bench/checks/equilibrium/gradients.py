@@ -9,9 +9,11 @@ import numpy as np
 
 from silva_bench.checks import modes
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.context import CheckContext, describe, worst
-from silva_bench.checks.equilibrium.instance import START, FixedPoint
+from silva_bench.checks.context import CheckContext
+from silva_bench.checks.equilibrium.instance import START, FixedPoint, ordinary
+from silva_bench.checks.failures import SubjectError
 from silva_bench.checks.instance import Layer, Result, converged, pullback
+from silva_bench.checks.summaries import worst
 from silva_bench.frameworks import Array, Arrays, Tree, tree_map
 from silva_bench.records import DTYPES, Record, Verdict
 from silva_problems import FixedPointProblem
@@ -55,6 +57,10 @@ def _two_steps(context: CheckContext) -> dict[str, Any]:
     return {"max_iter": 2} | ({"backward_max_iter": 2} if context.offers("backward_max_iter") else {})
 
 
+def _ordinary_gradient(context: CheckContext) -> Record:
+    return worst(ordinary(context).judge())
+
+
 @check("adjoint-budget", "fixed_point", modes=modes.loud_backward)
 def adjoint_budget(context: CheckContext) -> Iterator[Record]:
     """Two adjoint iterations at contraction 0.99 give the right gradient or a clear failure."""
@@ -62,6 +68,7 @@ def adjoint_budget(context: CheckContext) -> Iterator[Record]:
     yield context.right_or_loud(
         "gradient",
         lambda: worst(instance.judge_gradient("gradient", instance.differentiate(**_two_steps(context)))),
+        partial(_ordinary_gradient, context),
     )
 
 
@@ -75,7 +82,7 @@ def singular_jacobian(context: CheckContext) -> Iterator[Record]:
         in_x = instance.differentiate(**_two_steps(context))["gradients"]["x"]
         return context.holds("gradient", not np.isfinite(in_x).all(), "the gradient is finite")
 
-    yield context.right_or_loud("gradient", attempt)
+    yield context.right_or_loud("gradient", attempt, partial(_ordinary_gradient, context))
 
 
 def _quadratic_map(xp: Any, params: tuple[Array, ...], z: Array) -> Array:
@@ -141,11 +148,11 @@ def forward_mode(context: CheckContext) -> Iterator[Record]:
     instance = FixedPoint(context, *saturating(context.rng)).start_at_root()
     try:
         yield instance.judge_forward_mode()
-    except Exception as error:
+    except SubjectError as error:
         # Forward mode is a beta feature of torch, which even a strict subject need not offer.
         if context.case.backend != "torch":
             raise
-        yield context.record(Verdict.UNSUPPORTED, message=describe(error))
+        yield context.record(Verdict.UNSUPPORTED, message=str(error), details=error.details())
 
 
 def _mapped(arrays: Arrays, layer: Layer, inputs: Tree, cotangent: Array) -> Tree:

@@ -10,7 +10,7 @@ from silva_bench.checks.answers import AMPLE, call_solver
 from silva_bench.checks.context import CheckContext
 from silva_bench.checks.instance import Blocks, Instance, Result
 from silva_bench.records import Record
-from silva_problems.fixed_points import Params, Transition, mixed_map
+from silva_problems.fixed_points import Params, Transition, mixed_map, saturating
 from silva_problems.registry import numpy_namespace
 from silva_reference.fixed_points import Equilibrium
 
@@ -36,7 +36,10 @@ class FixedPoint(Instance):
     @classmethod
     def from_problem(cls, context: CheckContext) -> Self:
         params, z0 = context.problem.draw(context.rng)
-        return cls(context, params, z0, context.problem.transition)
+        instance = cls(context, params, z0, context.problem.transition)
+        # The reference goes first, so that a slip in the problem is not laid at the subject's door.
+        instance.bound()
+        return instance
 
     @property
     def params(self) -> tuple[np.ndarray, ...]:
@@ -96,3 +99,8 @@ class FixedPoint(Instance):
             options.setdefault("expected", self.of_params(self.reference.pull_back(adjoint)))
         sizes = self.of_params(self.reference.uncancelled_sizes(adjoint))
         return super().judge_gradient(quantity, result, names, uncancelled=sizes, **options)
+
+
+def ordinary(context: CheckContext) -> FixedPoint:
+    """A problem that any solver must manage."""
+    return FixedPoint(context, *saturating(context.rng, 0.3))

@@ -1,17 +1,22 @@
 """Whether options do what they say, and nothing else."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from silva_bench.checks import modes
 from silva_bench.checks.answers import AMPLE, SHORT
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.context import CheckContext, describe, worst
-from silva_bench.checks.equilibrium.instance import FixedPoint
-from silva_bench.records import Record, Verdict
+from silva_bench.checks.context import CheckContext
+from silva_bench.checks.equilibrium.instance import FixedPoint, ordinary
+from silva_bench.checks.failures import SubjectError
+from silva_bench.checks.summaries import worst
+from silva_bench.records import Record
 from silva_bench.subjects.modes import ACCELERATED, USES_HISTORY
 from silva_problems.fixed_points import BATCH, WIDTH, mixed_params, saturating
+
+DAMPING = 0.4
 
 
 @check(
@@ -32,7 +37,7 @@ def acceleration(context: CheckContext) -> Iterator[Record]:
 def damping(context: CheckContext) -> Iterator[Record]:
     """Damping changes the iterations but neither the root nor its gradient."""
     instance = FixedPoint(context, *saturating(context.rng, 0.4))
-    damped, plain = instance.differentiate(damping=0.4), instance.solve()
+    damped, plain = instance.differentiate(damping=DAMPING), instance.solve()
     yield instance.judge_value("damped root", damped)
     yield worst(instance.judge_gradient("damped gradient", damped))
     yield context.holds(
@@ -46,7 +51,9 @@ def tiny_steps(context: CheckContext) -> Iterator[Record]:
     params, z0 = saturating(context.rng)
     instance = FixedPoint(context, params, z0 + 1)
     yield context.right_or_loud(
-        "root", lambda: instance.judge_value("root", instance.solve(damping=1e-13, max_iter=SHORT))
+        "root",
+        partial(instance.judge_solution, "root", damping=1e-13, max_iter=SHORT),
+        partial(ordinary(context).judge_solution, damping=DAMPING),
     )
 
 
@@ -92,7 +99,7 @@ def misspelling(context: CheckContext) -> Iterator[Record]:
     name = context.mode["solver"] + "x"
     try:
         FixedPoint(context, *saturating(context.rng)).solve(solver=name, max_iter=AMPLE)
-    except Exception as error:
-        yield context.record(Verdict.PASS, "solver", observed=describe(error))
+    except SubjectError as error:
+        yield context.reported("solver", str(error), ordinary(context).judge_solution)
     else:
         yield context.holds("solver", False, f"solver={name!r} is accepted")

@@ -13,9 +13,10 @@ import numpy as np
 from silva_bench.checks import modes
 from silva_bench.checks.bounds import relative_error
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.context import CheckContext, worst
+from silva_bench.checks.context import CheckContext
 from silva_bench.checks.equilibrium.instance import START, FixedPoint
 from silva_bench.checks.instance import Result, pullback
+from silva_bench.checks.summaries import worst
 from silva_bench.frameworks import Array
 from silva_bench.records import Record
 from silva_problems.fixed_points import WIDTH, mixed_map, saturating

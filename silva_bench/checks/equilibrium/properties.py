@@ -7,9 +7,10 @@ import numpy as np
 
 from silva_bench.checks import modes
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.context import CheckContext, has_twin, worst
+from silva_bench.checks.context import CheckContext, has_twin
 from silva_bench.checks.equilibrium.instance import FixedPoint
 from silva_bench.checks.search import search
+from silva_bench.checks.summaries import worst
 from silva_bench.records import DTYPES, Record
 from silva_problems.fixed_points import BATCH, WIDTH, manufacture, saturating
 

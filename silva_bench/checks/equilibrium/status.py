@@ -8,8 +8,9 @@ import numpy as np
 from silva_bench.checks import modes
 from silva_bench.checks.answers import SHORT, judge_report
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.context import CheckContext, NotConverged
-from silva_bench.checks.equilibrium.instance import FixedPoint
+from silva_bench.checks.context import CheckContext
+from silva_bench.checks.equilibrium.instance import FixedPoint, ordinary
+from silva_bench.checks.failures import NotConverged
 from silva_bench.frameworks import Array
 from silva_bench.records import Record, Verdict
 from silva_bench.subjects.modes import ONE_EVALUATION
@@ -19,15 +20,13 @@ from silva_problems.fixed_points import mixed_map, mixed_params, saturating
 EXTRA_CALLS = 5
 
 
-def _must_fail(instance: FixedPoint, quantity: str, max_iter: int = SHORT) -> Record:
-    return instance.context.must_fail(quantity, lambda: instance.solve(max_iter=max_iter)["output"])
-
-
 @check("no-root", "fixed_point", modes=modes.solves, cross="modes")
 def no_root(context: CheckContext) -> Iterator[Record]:
     """z = z + 1 and z^2 + 1 = 0 are reported as failures."""
     for name, params in (("z = z + 1", mixed_params(a=1, x=1)), ("z^2 + 1 = 0", mixed_params(a=1, q=1, x=1))):
-        yield _must_fail(FixedPoint(context, params, np.full_like(params["x"], 0.3)), name)
+        yield FixedPoint(context, params, np.full_like(params["x"], 0.3)).must_fail(
+            name, ordinary(context), max_iter=SHORT
+        )
 
 
 @check("nan-input", "fixed_point", modes=modes.solves, cross="modes")
@@ -42,7 +41,7 @@ def nan_input(context: CheckContext) -> Iterator[Record]:
         results.append(FixedPoint(context, params, z0).evaluate(max_iter=SHORT))
         rows = np.broadcast_to(np.ravel(results[0]["converged"]), len(z0))
         if not rows.any():
-            raise NotConverged("the subject reports that it did not converge")
+            raise NotConverged
         if rows[0]:
             return context.holds("NaN in one row", False, "NaN counts as converged")
         expected = healthy.reference.z[rows]
@@ -50,7 +49,7 @@ def nan_input(context: CheckContext) -> Iterator[Record]:
             "NaN in one row", results[0]["output"][rows], expected, healthy.bound(), by_row=True
         )
 
-    yield context.right_or_loud("NaN in one row", attempt)
+    yield context.right_or_loud("NaN in one row", attempt, healthy.judge_solution)
     if results and "iterations" in results[0]:
         spent = np.max(results[0]["iterations"])
         yield context.at_most("iterations spent on NaN", spent, SHORT - 2, "NaN burns the whole budget")
@@ -65,17 +64,16 @@ def _nan_near_root(xp: Any, params: tuple[Array, ...], z: Array) -> Array:
 def nan_later(context: CheckContext) -> Iterator[Record]:
     """A map that turns to NaN after some good evaluations is reported as a failure."""
     x = context.rng.uniform(1, 2, (2, 3))
-    yield _must_fail(FixedPoint(context, {"x": x}, np.zeros_like(x), _nan_near_root), "NaN on the way")
+    instance = FixedPoint(context, {"x": x}, np.zeros_like(x), _nan_near_root)
+    yield instance.must_fail("NaN on the way", ordinary(context), max_iter=SHORT)
 
 
 @check("small-budget", "fixed_point", modes=modes.solves)
 def small_budget(context: CheckContext) -> Iterator[Record]:
     """One iteration cannot solve a nonlinear problem, and two give the root or a clear failure."""
     instance = FixedPoint(context, *saturating(context.rng))
-    yield _must_fail(instance, "max_iter=1", max_iter=1)
-    yield context.right_or_loud(
-        "max_iter=2", lambda: instance.judge_value("max_iter=2", instance.solve(max_iter=2))
-    )
+    yield instance.must_fail("max_iter=1", instance, max_iter=1)
+    yield instance.right_or_loud("max_iter=2", instance, max_iter=2)
 
 
 @check("random-map", "fixed_point", backends=("torch",), modes=modes.solves, slow=True)
@@ -87,7 +85,8 @@ def random_map(context: CheckContext) -> Iterator[Record]:
         return z / 2 + torch.nn.functional.dropout(params[0], 0.5)
 
     x = context.rng.uniform(1, 2, (2, 40))
-    yield _must_fail(FixedPoint(context, {"x": x}, np.zeros_like(x), dropout), "dropout", max_iter=20)
+    instance = FixedPoint(context, {"x": x}, np.zeros_like(x), dropout)
+    yield instance.must_fail("dropout", ordinary(context), max_iter=20)
 
 
 @check("reported-residual", "fixed_point", modes=modes.solves, cross="modes")

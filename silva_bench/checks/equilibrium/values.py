@@ -7,11 +7,13 @@ import numpy as np
 
 from silva_bench.checks import modes
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.context import CheckContext, describe, worst
-from silva_bench.checks.equilibrium.instance import FixedPoint
+from silva_bench.checks.context import CheckContext
+from silva_bench.checks.equilibrium.instance import FixedPoint, ordinary
+from silva_bench.checks.failures import SubjectError
 from silva_bench.checks.instance import Layer, converged
+from silva_bench.checks.summaries import worst
 from silva_bench.frameworks import Array, Arrays, Tree
-from silva_bench.records import DTYPES, Record, Verdict
+from silva_bench.records import DTYPES, Record
 from silva_problems import FixedPointProblem
 from silva_problems.fixed_points import BATCH, WIDTH, mixed_params, ring, ring_map, saturating
 
@@ -66,12 +68,11 @@ def row_independence(context: CheckContext) -> Iterator[Record]:
     )
     params["V"] = np.diag(np.linspace(-0.4, -0.01, WIDTH))
     instance = FixedPoint(context, params, np.zeros((BATCH, WIDTH)))
-
-    def attempt() -> Record:
-        return instance.judge_value("each row", instance.solve())
-
-    # The huge row cannot meet an absolute tolerance, and saying so is right.
-    yield attempt() if context.subject.relative else context.right_or_loud("each row", attempt)
+    if context.subject.relative:
+        yield instance.judge_solution("each row")
+    else:
+        # The huge row cannot meet an absolute tolerance, and saying so is right.
+        yield instance.right_or_loud("each row", ordinary(context))
 
 
 @check("wide", "fixed_point", modes=modes.exact, slow=True, thorough="longer")
@@ -118,8 +119,8 @@ def odd_shapes(context: CheckContext) -> Iterator[Record]:
         x = context.rng.uniform(1, 2, shape)
         try:
             result = FixedPoint(context, {"x": x}, np.zeros(shape), _halve).solve(max_iter=200)
-        except Exception as error:
-            yield context.record(Verdict.REFUSED, f"shape {shape}", message=describe(error))
+        except SubjectError as error:
+            yield context.no_answer(error, f"shape {shape}", optional=True)
         else:
             yield context.compare(
                 f"shape {shape}", result["output"], 2 * x, context.bound(2, state=np.ravel(x))

@@ -113,9 +113,10 @@ def directions_inverse(context: CheckContext) -> Iterator[Record]:
 @check("non-square-root", "factor_solve")
 def non_square_root(context: CheckContext) -> Iterator[Record]:
     """A root-find for an input that is wider or narrower than the state is refused."""
+    square = factor_instance(context, random_factor(context.rng), "input")
     for label, widths in (("narrower", (2, 4)), ("wider", (4, 2))):
         instance = factor_instance(context, random_factor(context.rng, *widths), "input")
-        yield context.must_fail(label, partial(lambda instance: instance.solve()["output"], instance))
+        yield instance.must_fail(label, square)
 
 
 @check("least-squares", "factor_solve")

@@ -93,17 +93,19 @@ def affine(context: CheckContext) -> Iterator[Record]:
         yield context.compare(name, np.squeeze(outputs[name]), np.squeeze(value), bound)
 
 
+def _judge_residual(context: CheckContext, dynamics: Any = _forced_decay) -> Record:
+    params, inputs, expected = _affine(context, 1, 4)
+    residual = _instance(context, params, inputs, dynamics=dynamics).solve()["residual"]
+    bound = context.bound(CONDITION, 1, state=expected["prediction"])
+    return context.compare("residual", np.squeeze(residual), expected["residual"], bound)
+
+
 @check("flat-dynamics", "physics_loss")
 def flat_dynamics(context: CheckContext) -> Iterator[Record]:
     """Dynamics shaped (M,) against a prediction shaped (M, 1) are refused or read rightly."""
-    params, inputs, expected = _affine(context, 1, 4)
-    bound = context.bound(CONDITION, 1, state=expected["prediction"])
-
-    def attempt() -> Record:
-        residual = _instance(context, params, inputs, dynamics=_flat_decay).solve()["residual"]
-        return context.compare("residual", np.squeeze(residual), expected["residual"], bound)
-
-    yield context.right_or_loud("residual", attempt)
+    yield context.right_or_loud(
+        "residual", partial(_judge_residual, context, _flat_decay), partial(_judge_residual, context)
+    )
 
 
 @check("row-mixing", "physics_loss", modes=modes.exact)
@@ -118,7 +120,7 @@ def row_mixing(context: CheckContext) -> Iterator[Record]:
         expected = CONDITION * b * np.ones((4, 1))
         return context.compare("time_derivative", rate, expected, context.bound(CONDITION, 1, state=expected))
 
-    yield context.right_or_loud("time_derivative", attempt)
+    yield context.right_or_loud("time_derivative", attempt, partial(_judge_residual, context))
 
 
 @check("jacobian-penalty", "physics_loss", modes=modes.exact)

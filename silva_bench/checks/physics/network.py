@@ -8,10 +8,11 @@ import numpy as np
 
 from silva_bench.checks import modes
 from silva_bench.checks.catalogue import check
-from silva_bench.checks.context import CheckContext, has_twin, worst
+from silva_bench.checks.context import CheckContext, has_twin
 from silva_bench.checks.instance import Blocks, Instance, Result
 from silva_bench.checks.physics import calling
 from silva_bench.checks.search import search
+from silva_bench.checks.summaries import worst
 from silva_bench.records import DTYPES, Record
 from silva_problems import OdeProblem
 from silva_problems.registry import numpy_namespace
@@ -187,7 +188,7 @@ def wide(context: CheckContext) -> Iterator[Record]:
 def small_budget(context: CheckContext) -> Iterator[Record]:
     """A forward solve that runs out of iterations is reported."""
     network = Network(context)
-    yield context.must_fail("max_iter=1", lambda: network.solve(max_iter=1)["total"])
+    yield network.must_fail("max_iter=1", network, max_iter=1)
 
 
 @check("property", "physics_loss", modes=modes.exact, slow=True, thorough="longer", **ON_DECAY)

@@ -8,6 +8,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+from silva_bench.errors import ConvergenceError, InputError
 from silva_bench.subjects.definition import Subject, subject
 
 PARTS = [
@@ -27,4 +28,12 @@ def build(backend: str) -> Subject:
         name: partial(function, backend) for part in parts for name, function in part.FUNCTIONS.items()
     }
     modes = {name: modes for part in parts for name, modes in part.MODES.items()}
-    return subject(name=backend, backend=backend, modes=modes, relative=True, strict=True, **functions)
+    return subject(
+        name=backend,
+        backend=backend,
+        modes=modes,
+        relative=True,
+        strict=True,
+        errors=(ConvergenceError, InputError),
+        **functions,
+    )
