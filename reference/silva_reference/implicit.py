@@ -16,11 +16,14 @@ from silva_reference.fixed_points import NoRootFound
 
 Function = Callable[[np.ndarray], np.ndarray]
 Solve = Callable[[Function, np.ndarray], np.ndarray]
+Blocks = Mapping[str, np.ndarray]
 EPS = np.finfo(float).eps
 NEWTON_STEPS = 50
 # Below this, a Newton step that does not shrink is rounding error.
 SETTLED = 1e-9
 DIFFERENCE_STEP = 5e-4
+# Shifts and weights of the central difference of fourth order.
+STENCIL = ((-2, 1 / 12), (-1, -8 / 12), (1, 8 / 12), (2, -1 / 12))
 
 
 def jacobian(function: Function, point: np.ndarray) -> np.ndarray:
@@ -88,20 +91,28 @@ class Solved:
 
     def tangent(self, direction: Mapping[str, np.ndarray]) -> np.ndarray:
         def along(distance: np.ndarray) -> np.ndarray:
-            return self._replay(self.inverses, self._moved(distance, direction))
+            return self._replay(self.inverses, _moved(self.inputs, distance, direction))
 
         return jacobian(along, np.zeros(())).reshape(self.output.shape)
-
-    def _moved(self, distance: Any, direction: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {name: value + distance * direction[name] for name, value in self.inputs.items()}
 
     def hessian_product(
         self, cotangent: np.ndarray, direction: Mapping[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
-        """By fourth-order differences of exact gradients: about 12 digits for inputs near unit size."""
-        product = {name: np.zeros_like(value) for name, value in self.inputs.items()}
-        for shift, weight in ((-2, 1), (-1, -8), (1, 8), (2, -1)):
-            moved = self._moved(shift * DIFFERENCE_STEP, direction)
-            for name, block in Solved(self.model, moved).gradient(cotangent).items():
-                product[name] += weight * block / (12 * DIFFERENCE_STEP)
-        return product
+        return difference_of_gradients(
+            lambda moved: Solved(self.model, moved).gradient(cotangent), self.inputs, direction
+        )
+
+
+def _moved(inputs: Blocks, distance: Any, direction: Blocks) -> dict[str, np.ndarray]:
+    return {name: value + distance * direction[name] for name, value in inputs.items()}
+
+
+def difference_of_gradients(
+    gradient: Callable[[dict[str, np.ndarray]], Blocks], inputs: Blocks, direction: Blocks
+) -> dict[str, np.ndarray]:
+    """The Hessian times `direction`: about 12 digits for exact gradients and inputs near unit size."""
+    product = {name: np.zeros_like(value) for name, value in inputs.items()}
+    for shift, weight in STENCIL:
+        for name, block in gradient(_moved(inputs, shift * DIFFERENCE_STEP, direction)).items():
+            product[name] += weight * block / DIFFERENCE_STEP
+    return product

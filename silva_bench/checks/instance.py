@@ -165,6 +165,9 @@ class Instance:
     def expected_tangent(self, direction: Blocks) -> np.ndarray:
         return self.reference.tangent(direction)
 
+    def expected_hessian_product(self, cotangent: np.ndarray, direction: Blocks) -> Blocks:
+        return self.reference.hessian_product(cotangent, direction)
+
     def comparable(self, gradients: Blocks) -> Blocks:
         """The subject's gradients in the form of `expected_gradient`."""
         return gradients
@@ -237,7 +240,7 @@ class Instance:
     def judge_second_derivative(self) -> Iterator[Record]:
         cotangent, direction = self.cotangent, self.direction()
         observed = self.differentiate(cotangent, _hessian_product, tuple(direction.values()))["gradients"]
-        expected = self.reference.hessian_product(cotangent, direction)
+        expected = self.expected_hessian_product(cotangent, direction)
         judged = {name: expected[name] for name in self.judged()}
         yield from self.context.compare_blocks("second derivative", observed, judged, self.bound(2))
 
