@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from silva_bench.errors import ConvergenceError, ConvergenceWarning, InputError
 
 if TYPE_CHECKING:
+    from silva_bench.measuring.models import workload
+    from silva_bench.measuring.suites import asv_suite, benchmark_tests
     from silva_bench.pytest_plugin import verify_tests
     from silva_bench.reporting import load_results
     from silva_bench.subjects import Mode, subject
@@ -21,11 +23,14 @@ __all__ = [
     "Mode",
     "OdeProblem",
     "__version__",
+    "asv_suite",
+    "benchmark_tests",
     "check_gradient",
     "check_transition",
     "load_results",
     "subject",
     "verify_tests",
+    "workload",
 ]
 
 # Imported on first use, so that the command line and the pytest plug-in start without NumPy or pandas.
@@ -33,11 +38,14 @@ _HOMES = {
     "FixedPointProblem": "silva_problems",
     "Mode": "silva_bench.subjects",
     "OdeProblem": "silva_problems",
+    "asv_suite": "silva_bench.measuring.suites",
+    "benchmark_tests": "silva_bench.measuring.suites",
     "check_gradient": "silva_bench.usercode",
     "check_transition": "silva_bench.usercode",
     "load_results": "silva_bench.reporting",
     "subject": "silva_bench.subjects",
     "verify_tests": "silva_bench.pytest_plugin",
+    "workload": "silva_bench.measuring.models",
 }
 
 

@@ -6,7 +6,7 @@ import itertools
 import platform
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
@@ -42,13 +42,15 @@ def drive(
     summary: Callable[[list[Record]], RenderableType] | None = None,
     status: Callable[[], str] | None = None,
     fail_fast: bool = False,
+    names: Mapping[str, str] | None = None,
 ) -> None:
     """Run `cases`, store and print their records, and exit 1 if any blocks.
 
     `conclude` derives further records from all of a run's, such as fitted laws; they are stored and
     gated like the rest. With `gate_on_conclusions` only they count, because the cases are meant to fail.
     `summary` makes something to print below the verdict table, and `status` describes the cases in progress.
-    `fail_fast` stops after the first case that blocks.
+    `fail_fast` stops after the first case that blocks. `names` says what records call the workloads and
+    problems that were given as `FILE.py:NAME`.
     """
     if options.cases:  # single cases support no conclusion
         conclude, gate_on_conclusions = None, False
@@ -61,7 +63,7 @@ def drive(
     with write_run(folder, _describe(selected, options), resume=options.resume) as run:
         try:
             mark = _expected if gate_on_conclusions else baseline.mark
-            _run_remaining(selected, options, mark, run, console, status, fail_fast)
+            _run_remaining(selected, options, mark, run, console, status, fail_fast, names or {})
         except KeyboardInterrupt:
             again = options.invocation.resume(folder)
             console.print(f"Interrupted. The finished cases are stored; continue with\n  {again}")
@@ -100,21 +102,23 @@ def _run_remaining(
     console: Console,
     status: Callable[[], str] | None,
     fail_fast: bool,
+    names: Mapping[str, str],
 ) -> None:
     finished = {record.case for record in run.records}
     remaining = [case for case in cases if case.id not in finished]
     done = len(cases) - len(remaining)
     console.print(f"Running {len(remaining)} cases" + (f"; {done} were already done." if done else "."))
     # A case that crashed knows its subject only as typed, such as FILE.py:NAME.
-    names = {spec: load_subject(spec).name for spec in options.subjects}
+    names = {**names, **{spec: load_subject(spec).name for spec in options.subjects}}
     outcomes = run_cases(remaining, jobs=options.jobs, timeout=options.timeout, scheduler=options.scheduler)
     with closing(outcomes), display.progress(console, done, len(cases), status) as advance:
         for outcome in outcomes:
-            rerun = options.invocation.rerun(outcome.case)
-            records = [
-                mark(replace(record, subject=names.get(record.subject, record.subject), rerun=rerun))
-                for record in outcome.records
-            ]
+            case = outcome.case
+            named = {"subject": names.get(case.subject), "problem": names.get(case.problem)}
+            fields: Any = {field: name for field, name in named.items() if name} | {
+                "rerun": options.invocation.rerun(case)
+            }
+            records = [mark(replace(record, **fields)) for record in outcome.records]
             run.append(records)
             advance(records)
             if fail_fast and any(record.blocks for record in records):
@@ -175,7 +179,7 @@ def _new_folder(command: str) -> Path:
 
 def _describe(cases: Sequence[Case], options: RunOptions) -> dict[str, Any]:
     """The contents of `run.json`."""
-    specs = [*options.subjects, *options.problems]
+    specs = {spec for case in cases for spec in (case.subject, case.problem)}
     user_files = [Path(spec.rpartition(":")[0]) for spec in sorted(specs) if ".py:" in spec]
     plan = hashlib.sha256(repr((sorted(map(repr, cases)), options.timeout)).encode())
     return {

@@ -29,10 +29,12 @@ def installed_backends() -> tuple[str, ...]:
     return tuple(backend for backend in BACKENDS if backend not in absent)
 
 
-def require_loadable(subjects: Sequence[str], problems: Sequence[str], timeout: float) -> None:
+def require_loadable(
+    subjects: Sequence[str], problems: Sequence[str], timeout: float, kind: str = "problem"
+) -> None:
     """Load what the user named. Other people's code goes to a worker first, in case it crashes or hangs."""
     trials = [_trial("try_loading", spec, check="subject") for spec in subjects if spec not in BACKENDS]
-    trials += [_trial("try_loading", spec, check="problem") for spec in problems if names_a_file(spec)]
+    trials += [_trial("try_loading", spec, check=kind) for spec in problems if names_a_file(spec)]
     for outcome in list(run_cases(trials, timeout=max(timeout, IMPORT_SECONDS))):
         record = outcome.records[0]
         if record.verdict == Verdict.REFUSED:

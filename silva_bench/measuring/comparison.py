@@ -8,12 +8,15 @@ from typing import Any
 
 from silva_bench.errors import InputError
 from silva_bench.grouping import grouped
+from silva_bench.measuring.studies import MODEL
 from silva_bench.records import Record, Verdict
 from silva_bench.running.store import Run
 
 # An error moves by a few times whenever a solver stops one iteration sooner or later.
 ERROR_FACTOR = 10
 ERROR_FLOOR = {"float64": 1e-13, "float32": 1e-5}
+# A model's error comes from finite differences, which resolve no less than this.
+MODEL_ERROR_FLOOR = {"float64": 1e-6, "float32": 1e-3}
 COUNT_FACTOR, COUNT_ALLOWANCE = 1.05, 1
 MEMORY_FACTOR, MEMORY_ALLOWANCE = 1.1, 64_000
 TIME_FACTOR = 1.25
@@ -65,7 +68,9 @@ def _by_case(records: Sequence[Record]) -> dict[tuple[Any, ...], list[Record]]:
 
     def case(r: Record) -> tuple[Any, ...]:
         settings = repr(sorted(r.settings.items()))
-        return r.subject, r.construction, r.problem, r.check, r.mode, r.dtype, r.seed, settings
+        # A model's dtype is part of its code, and unknown when it crashes.
+        dtype = "" if r.construction == MODEL else r.dtype
+        return r.subject, r.construction, r.problem, r.check, r.mode, dtype, r.seed, settings
 
     return grouped(records, case)
 
@@ -93,7 +98,9 @@ def _verdict_change(earlier: Sequence[Record], new: Record) -> Iterator[tuple[st
 def _error_change(old: Record, new: Record) -> Iterator[tuple[str, str]]:
     if old.error is None or new.error is None or not math.isfinite(old.error):
         return
-    if not new.error <= ERROR_FACTOR * max(old.error, ERROR_FLOOR.get(new.dtype, 0.0)):
+    floor = (MODEL_ERROR_FLOOR if new.construction == MODEL else ERROR_FLOOR).get(new.dtype, 0.0)
+    # Below its tolerance, a solver's error is luck.
+    if not new.error <= ERROR_FACTOR * max(old.error, floor, new.details.get("tol", 0.0)):
         yield "error", f"{old.error:.2e} -> {new.error:.2e}"
 
 
@@ -118,6 +125,7 @@ def _samples(record: Record) -> list[float]:
 
 def _slower(old: Record, new: Record) -> bool:
     """Noise only adds time, so the fastest samples are compared, after allowing for a slower machine."""
-    machine = new.details.get("yardstick_seconds", 1) / old.details.get("yardstick_seconds", 1)
+    before, after = old.details.get("yardstick_seconds"), new.details.get("yardstick_seconds")
+    machine = after / before if before and after else 1
     fastest = min(_samples(new)) / max(machine, 1)
     return fastest > max(TIME_FACTOR * min(_samples(old)), statistics.median(_samples(old)))

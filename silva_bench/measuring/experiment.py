@@ -1,66 +1,104 @@
-"""One workload on one subject in one mode: what `bench`, asv and pytest-benchmark all measure."""
+"""One thing to time. `bench`, asv and pytest-benchmark all measure an `Experiment`."""
 
-import functools
-import inspect
+import math
+import sys
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, field
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
-from silva_bench.measuring.frameworks import Framework, framework
-from silva_bench.measuring.meters import Call
-from silva_bench.measuring.workloads.base import Arrays, Workload
-from silva_bench.measuring.workloads.dae import Rollout
-from silva_bench.subjects import Subject
+import numpy as np
+
+from silva_bench.checks.bounds import VACUOUS, bound
+from silva_bench.frameworks import Array, Arrays, arrays_for
+from silva_bench.frameworks.meters import Call, Prepare, time_once
+from silva_bench.measuring.workloads.base import MAX_ITER, Workload
+from silva_bench.records import BACKENDS, Verdict
+from silva_bench.subjects import Mode, Subject
 from silva_bench.subjects.dae_signatures import rollout_of
+from silva_bench.subjects.modes import MATRIX_FREE, TUNED
+from silva_bench.subjects.ours import public_module
 
 TOLERANCE = {"float64": 1e-9, "float32": 1e-5}
-MAX_ITER = 1000
 # Unrolling spends its whole budget. This many steps bring a contraction of a half to the tolerance.
 UNROLLED_STEPS = 35
-FUNCTIONS = {
-    "equilibrium": "fixed_point",
-    "linear-solve": "linear_solve",
-    "physics": "physics_loss",
-    "dae": "dae_rollout",
-    "factor": "factor_solve",
-    "graph": "graph_equilibrium",
-    "mirror": "mirror_equilibrium",
-    "adversarial": "adversarial_loss",
-}
 
 
-def function_for(subject: Subject, workload: Workload) -> str | None:
-    """The subject's function that runs `workload`. A single step is timed without a rollout."""
-    names = [FUNCTIONS[workload.construction]]
-    if isinstance(workload, Rollout):
-        names.insert(0 if workload.steps == 1 else 1, "dae_step")
-    return next((name for name in names if name in subject.functions), None)
+@dataclass(frozen=True)
+class Judgement:
+    """How right a timed gradient is. With no `bound`, its error is the measurement."""
+
+    verdict: Verdict
+    error: float
+    bound: float | None
+    message: str = ""
+    details: dict[str, Any] = field(default_factory=dict)
 
 
-def modes_for(subject: Subject, workload: Workload) -> dict[str, dict[str, Any]]:
-    """The keywords of each mode in which the subject can run `workload`, its usual one first."""
-    function = function_for(subject, workload)
-    if function is None:
+class FirstCall(NamedTuple):
+    seconds: float
+    gradient: list[Array]
+    prepare: Prepare
+    """Further calls, now warm."""
+
+
+class Experiment(ABC):
+    """Use it inside `scope`."""
+
+    @property
+    @abstractmethod
+    def arrays(self) -> Arrays: ...
+
+    @abstractmethod
+    def scope(self) -> AbstractContextManager[Any]:
+        """Sets the framework's global state for this experiment, and restores it afterwards."""
+
+    @abstractmethod
+    def calls(self) -> Prepare:
+        """Calls that return the loss and its gradient; the first one compiles."""
+
+    @abstractmethod
+    def judge(self, gradient: list[Array]) -> Judgement: ...
+
+    def evaluations(self) -> dict[str, int]:
+        """Counts of work by kind, if it can be counted."""
         return {}
-    declared = {name: dict(keywords) for name, keywords in subject.modes_of(function).items()}
-    if not isinstance(workload, Rollout):
-        return declared
-    # A DAE subject's modes are its tableaux; what varies here is the linear solver.
-    matching = [keywords for keywords in declared.values() if keywords["tableau"] == workload.tableau]
-    usual = (matching or list(declared.values()))[0]
-    option = inspect.signature(subject.functions[function]).parameters.get("linear_solver")
-    named = {solver: usual | {"linear_solver": solver} for solver in ("dense", "gmres") if option}
-    if option and option.default is option.empty:
-        return named
-    return {"auto": {name: value for name, value in usual.items() if name != "linear_solver"}} | named
+
+    def first_call(self, cold: bool = True, guard: Callable[[Call], Any] = lambda call: call()) -> FirstCall:
+        """A call that imported modules is made again: whichever case came first would pay for them.
+
+        `cold` first drops all that was compiled. `guard` makes the call, and may stop it.
+        """
+        for may_repeat in (True, False):
+            if cold:
+                self.arrays.start_cold()
+            prepare = self.calls()
+            call, modules = prepare(), len(sys.modules)
+            try:
+                seconds, (_, gradient) = time_once(partial(guard, call))
+            except Stopped:
+                if may_repeat and len(sys.modules) > modules:
+                    continue
+                raise
+            if len(sys.modules) <= modules:
+                break
+        return FirstCall(seconds, gradient, prepare)
+
+
+class Stopped(BaseException):
+    """Raised into a call that has run too long. Not an `Exception`, which a library might catch."""
 
 
 @dataclass(frozen=True, eq=False)
-class Experiment:
+class SubjectExperiment(Experiment):
+    """A workload on one subject, in one of `workload.modes(subject)`."""
+
     subject: Subject
     workload: Workload
-    mode: str
+    mode_name: str
     dtype: str = "float64"
     device: str = "cpu"
     tol: float | None = None
@@ -68,82 +106,114 @@ class Experiment:
     """Forward iterations allowed. The solve need not converge within them."""
 
     @property
-    def ops(self) -> Framework:
-        return framework(self.subject.backend, self.dtype, self.device, self.subject.jit)
+    def arrays(self) -> Arrays:
+        return arrays_for(self.subject.backend, self.dtype, self.device)
+
+    def scope(self) -> AbstractContextManager[None]:
+        return self.arrays.scope(self.workload.seed)
 
     @property
     def tolerance(self) -> float:
         return self.tol or TOLERANCE[self.dtype]
 
-    @property
-    def policy(self) -> str:
-        return self._keywords.get("backward", "implicit")
+    @cached_property
+    def mode(self) -> Mode:
+        return self.workload.modes(self.subject)[self.mode_name]
 
-    @functools.cached_property
-    def call(self) -> Call:
-        """Returns the loss and its gradient."""
-        return self._call(self._solve)
+    @cached_property
+    def _judged(self) -> Workload:
+        return self.workload.in_mode(self.mode)
 
-    def gradient_error(self, gradient: Arrays) -> float:
-        return self.posed.gradient_error({name: self.ops.to_numpy(value) for name, value in gradient.items()})
+    def calls(self) -> Prepare:
+        return self._calls(self._solve)
+
+    def _calls(self, solve: Callable[..., Any], timed: bool = True) -> Prepare:
+        loss = partial(self.workload.loss, self.arrays.xp, solve)
+        return self.arrays.value_and_gradient(
+            lambda: (loss, *self.arrays.native(self.workload.data)), self.subject.jit, timed
+        )
+
+    def gradient_error(self, gradient: list[Array]) -> float:
+        return self._judged.gradient_error(self.arrays.numpy(gradient))
+
+    def judge(self, gradient: list[Array]) -> Judgement:
+        error, limit = self.gradient_error(gradient), self._bound()
+        details = {
+            "workload": asdict(self._judged),
+            "dtype": self.dtype,
+            "batch": self.workload.batch,
+            "tol": self.tolerance,
+            "policy": "approximate"
+            if self.mode.backward == "implicit" and not self.mode.exact
+            else self.mode.backward,
+            "matrix_free": MATRIX_FREE in self.mode.traits,
+        }
+        if math.isfinite(error) and (limit is None or error <= limit):
+            return Judgement(Verdict.PASS, error, limit, details=details)
+        message = "the gradient that was timed differs from the reference"
+        return Judgement(Verdict.FAIL, error, limit, message, details)
+
+    def _bound(self) -> float | None:
+        """None for an approximate policy, a short budget or a loose tolerance."""
+        if self.budget or not self.mode.exact:
+            return None
+        workload = self._judged
+        limit = bound(
+            self.dtype,
+            self.tolerance,
+            condition=workload.condition,
+            order=workload.derivative_order,
+            slack=1.0 if self.subject.relative else workload.slack,
+        )
+        return limit if limit < VACUOUS else None
 
     def evaluations(self) -> dict[str, int]:
         """Iterations by kind of solve if the subject reports them, else runs of the user's function."""
         counts: Counter[str] = Counter()
 
-        def monitored(*args: Any, **keywords: Any) -> Any:
-            def monitor(report: Any) -> None:
-                counts[report.solve] += int(report.iterations.max())
+        def monitor(report: Any) -> None:
+            counts[report.solve] += int(np.max(self.arrays.numpy(report.iterations)))
 
-            return self._solve(*args, monitor=monitor, **keywords)
+        def counted(function: Any, *arguments: Any, **keywords: Any) -> Any:
+            def noted(*inputs: Any) -> Array:
+                return self.arrays.noted(lambda: counts.update(["calls"]), function(*inputs))
 
-        def counted(function: Any, *args: Any, **keywords: Any) -> Any:
-            def user_function(*arguments: Any) -> Any:
-                result = function(*arguments)
-                self.ops.on_each_run(lambda: counts.update(["calls"]), result)
-                return result
+            return self._solve(noted if callable(function) else function, *arguments, **keywords)
 
-            return self._solve(user_function if callable(function) else function, *args, **keywords)
-
-        self.ops.observe(self._call(monitored if self._offers("monitor") else counted, timed=False))
+        solve = partial(self._solve, monitor=monitor) if self.offers("monitor") else counted
+        self.arrays.observe(self._calls(solve, timed=False)())
         return dict(counts)
 
-    def _call(self, solve: Callable[..., Any], timed: bool = True) -> Call:
-        workload, ops = self.posed, self.ops
-        return ops.value_and_gradient(
-            lambda arrays: workload.loss(ops, solve, arrays), *workload.arrays, timed
-        )
-
-    @functools.cached_property
-    def posed(self) -> Workload:
-        """A subject without the workload's tableau is held to the reference for its own."""
-        if isinstance(self.workload, Rollout) and self._keywords["tableau"] != self.workload.tableau:
-            return replace(self.workload, tableau=self._keywords["tableau"])
-        return self.workload
-
-    @functools.cached_property
+    @cached_property
     def _function(self) -> str:
-        return function_for(self.subject, self.workload) or ""
+        return self.workload.function_of(self.subject) or ""
 
-    @functools.cached_property
-    def _keywords(self) -> dict[str, Any]:
-        return modes_for(self.subject, self.workload)[self.mode]
-
-    def _offers(self, option: str) -> bool:
+    def offers(self, option: str) -> bool:
         return self.subject.offers(self._function, option)
 
-    @functools.cached_property
+    @cached_property
     def _solve(self) -> Callable[..., Any]:
-        function, keywords = self.subject.functions[self._function], dict(self._keywords)
-        if self._offers("tol"):
-            max_iter = self.budget or (UNROLLED_STEPS if self.policy == "unrolled" else MAX_ITER)
-            keywords |= {"tol": self.tolerance, "max_iter": max_iter}
-        if self._offers("backward_max_iter"):
-            keywords["backward_max_iter"] = 4 * MAX_ITER
+        if self.subject.name in BACKENDS:
+            # Our adapters import on first use, and that would cost a second first call.
+            public_module(self.subject.backend)
+        function = self.subject.functions[self._function]
+        function = rollout_of(function) if self._function == "dae_step" else function
+        return partial(function, **{**self.mode, **self._settings()})
+
+    def _settings(self) -> dict[str, Any]:
+        if self._function == "adversarial_loss":
+            return {}
+        tol, ample = self.tolerance, self.workload.ample_iterations(self.tolerance)
+        if TUNED in self.mode.traits:
+            # Some libraries pay for their whole budget, and some have only absolute tolerances.
+            scale = {"scale": self.workload.state_scale} if self.offers("scale") else {}
+            return {"tol": tol, "max_iter": self.budget or ample} | scale
+        usual = UNROLLED_STEPS if self.mode.backward == "unrolled" else max(MAX_ITER, ample)
+        settings: dict[str, Any] = {"tol": tol, "max_iter": self.budget or usual}
+        if self.offers("backward_max_iter"):
+            settings["backward_max_iter"] = max(4 * MAX_ITER, ample)
         if self.budget and any(
             "on_failure" in mode for mode in self.subject.modes_of(self._function).values()
         ):
-            keywords["on_failure"] = "ignore"
-        return functools.partial(
-            rollout_of(function) if self._function == "dae_step" else function, **keywords
-        )
+            settings["on_failure"] = "ignore"
+        return settings

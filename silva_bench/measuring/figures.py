@@ -1,11 +1,12 @@
 """The tables of a `bench` run."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from silva_bench.measuring.scaling import series_of
-from silva_bench.measuring.studies import AXES
-from silva_bench.measuring.tables import Table, figure, megabytes, milliseconds, scientific
-from silva_bench.records import Record
+from silva_bench.measuring.scaling import exponent, series_of
+from silva_bench.measuring.studies import AXES, MODEL
+from silva_bench.measuring.tables import MISSING, Table, figure, megabytes, milliseconds, scientific
+from silva_bench.records import BACKENDS, Record, Verdict
 
 TITLES = {
     "width": "Against width",
@@ -17,8 +18,9 @@ PEER_DETAILS = ("Its best setting", "Our error", "First call, ours/peer", "Memor
 
 
 def all_tables(records: Sequence[Record]) -> list[Table]:
-    studies = [study_table(records, study) for study in TITLES]
+    studies = [study_table([r for r in records if r.construction != MODEL], study) for study in TITLES]
     tables = [peers_table(records), laws_table(records), crossover_table(records), *studies]
+    tables += [models_table(records), exponents_table(records)]
     return [table for table in tables if table.rows]
 
 
@@ -35,6 +37,53 @@ def laws_table(records: Sequence[Record]) -> Table:
         if r.check == "scaling"
     ]
     return Table("Scaling laws", rows)
+
+
+def models_table(records: Sequence[Record]) -> Table:
+    """Users' workloads side by side, width by width."""
+    measured = sorted((r for r in records if r.construction == MODEL), key=lambda r: r.settings["width"])
+    rows = [
+        _model(record)
+        | {
+            "Width": f"{record.settings['width']:,}",
+            "Time (ms)": milliseconds(record.seconds),
+            "Spread (ms)": milliseconds(record.details.get("spread_seconds")),
+            "First call (ms)": milliseconds(record.first_call_seconds),
+            "Memory (MB)": megabytes(record.peak_bytes),
+            "Gradient error": scientific(record.error),
+            "Verdict": "approximate" if _is_approximate(record) else record.verdict,
+        }
+        for record in measured
+    ]
+    return Table("Workloads side by side", rows, details=("Spread (ms)", "Backend"))
+
+
+def exponents_table(records: Sequence[Record]) -> Table:
+    """Least-squares slopes on logarithmic axes. Nothing is required of them, so they have no verdict."""
+
+    def fitted(series: list[Record], values: list[Any]) -> str:
+        return f"{exponent([r.settings['width'] for r in series], values):z.2f}" if all(values) else MISSING
+
+    rows = [
+        _model(series[0])
+        | {
+            "Widths": f"{series[0].width:,} to {series[-1].width:,}",
+            "Time exponent": fitted(series, [record.seconds for record in series]),
+            "Memory exponent": fitted(series, [record.peak_bytes for record in series]),
+        }
+        for series in series_of([record for record in records if record.construction == MODEL], "width")
+        if series[0].width != series[-1].width
+    ]
+    return Table("Fitted exponents against width", rows)
+
+
+def _model(record: Record) -> dict[str, str]:
+    name = f"{record.subject}, seed {record.seed}" if record.seed else record.subject
+    return {"Workload": name, "Backend": record.backend, "dtype": record.dtype or MISSING}
+
+
+def _is_approximate(record: Record) -> bool:
+    return record.verdict == Verdict.PASS and record.details.get("policy") == "approximate"
 
 
 def crossover_table(records: Sequence[Record]) -> Table:
@@ -86,7 +135,14 @@ def peers_table(records: Sequence[Record]) -> Table:
 
 
 def _peer_row(record: Record) -> dict[str, str]:
-    row = {"Cell": record.problem, "Backend": record.backend}
+    size = "-{width}x{batch}".format(**record.settings) if record.settings else ""
+    cell = f"{record.construction}-{record.problem}{size}" if size else record.problem
+    row = {
+        "Cell": cell + ("" if record.dtype == "float64" else f", {record.dtype}"),
+        "Backend": record.backend,
+    }
+    if record.subject not in BACKENDS:
+        row |= {"Subject": f"{record.subject} {record.details.get('setting', '')}".strip()}
     peer = record.details.get("peer")
     if not peer:
         return row | {"Ours (ms)": milliseconds(record.seconds), "Peer": "none finished"}

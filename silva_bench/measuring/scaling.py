@@ -16,7 +16,6 @@ DENSE_EXPONENT, DENSE_LATITUDE = 2.0, 0.3
 MAX_COUNT_EXPONENT = 0.15
 # Below this width, fixed overheads hide the exponent.
 MIN_WIDTH = 256
-LINEAR_COST = ("ring", "reaction-diffusion")
 
 
 def series_of(records: Sequence[Record], study: str) -> list[list[Record]]:
@@ -33,17 +32,21 @@ def series_of(records: Sequence[Record], study: str) -> list[list[Record]]:
 
 def scaling_laws(records: Sequence[Record]) -> Iterator[Record]:
     for series in series_of(records, "iterations"):
-        if len(series) > 1:
+        if len(series) > 1 and _has_memory(series):
             yield _memory_against_iterations(series)
     for series in series_of(records, "width"):
         wide = [record for record in series if record.settings["width"] >= MIN_WIDTH]
-        if len(wide) > 1 and wide[0].problem.startswith(LINEAR_COST):
+        if len(wide) > 1 and wide[0].details.get("workload", {}).get("linear_cost"):
             yield from _against_width(wide)
+
+
+def _has_memory(series: Sequence[Record]) -> bool:
+    return all(record.peak_bytes is not None for record in series)
 
 
 def exponent(sizes: Sequence[float], values: Sequence[float]) -> float:
     """The slope of the least-squares line through the points, on logarithmic axes."""
-    return statistics.linear_regression([*map(math.log, sizes)], [math.log(max(v, 1)) for v in values]).slope
+    return statistics.linear_regression([*map(math.log, sizes)], [math.log(v or 1) for v in values]).slope
 
 
 def _memory_against_iterations(series: list[Record]) -> Record:
@@ -64,14 +67,16 @@ def _against_width(series: list[Record]) -> Iterator[Record]:
     first, widths = series[0], [record.settings["width"] for record in series]
     peaks = [record.peak_bytes or 0 for record in series]
     slope, points = exponent(widths, peaks), {"axis": "width", "x": widths, "y": peaks}
-    if first.mode == "dense":
+    if first.subject in BACKENDS and first.mode == "dense":
         expected = f"{DENSE_EXPONENT} within {DENSE_LATITUDE}"
         holds = abs(slope - DENSE_EXPONENT) <= DENSE_LATITUDE
-        yield _law(series, "memory exponent in width", slope, expected, holds, points)
+        if _has_memory(series):
+            yield _law(series, "memory exponent in width", slope, expected, holds, points)
     # Another library's usual mode may well be a dense one; ours must never be at these widths.
-    elif first.subject in BACKENDS or first.mode in ("gmres", "matrix-free"):
-        expected = f"at most {MAX_LINEAR_EXPONENT}"
-        yield _law(series, "memory exponent in width", slope, expected, slope <= MAX_LINEAR_EXPONENT, points)
+    elif first.subject in BACKENDS or first.details["matrix_free"]:
+        expected, holds = f"at most {MAX_LINEAR_EXPONENT}", slope <= MAX_LINEAR_EXPONENT
+        if _has_memory(series):
+            yield _law(series, "memory exponent in width", slope, expected, holds, points)
         if all("evaluations" in record.details for record in series):
             counts = [record.details["evaluations"] for record in series]
             slope, expected = exponent(widths, counts), f"at most {MAX_COUNT_EXPONENT}"

@@ -73,25 +73,42 @@ def write_run(folder: Path, info: dict[str, Any], *, resume: bool = False) -> It
     if resume:
         _require_same(folder, _read_info(folder), info)
     else:
-        _create(folder, info)
-    with (folder / RESULTS_FILE).open("ab") as results:
+        _require_unused(folder)
+    with _open_results(folder) as results:
         try:
             fcntl.flock(results, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"the run in {folder} is still going on in another process") from None
+        if not resume:
+            # Again, since another process may have had the lock in between.
+            _require_unused(folder)
+            _write_info(folder, info)
         records, size, _ = _read_results(folder / RESULTS_FILE)
         results.truncate(size)
         yield RunWriter(results, records)
 
 
-def _create(folder: Path, info: dict[str, Any]) -> None:
-    if (folder / INFO_FILE).exists() or (folder / RESULTS_FILE).exists():
+def _require_unused(folder: Path) -> None:
+    results = folder / RESULTS_FILE
+    if (folder / INFO_FILE).exists() or (results.exists() and results.stat().st_size):
         raise InputError(f"{folder} already holds a run; choose another --out, or add --resume")
-    text = json.dumps(to_json({"format": FORMAT, "format_version": FORMAT_VERSION} | info), indent=2)
+
+
+def _open_results(folder: Path) -> BinaryIO:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with (folder / INFO_FILE).open("x") as file:
-            file.write(text + "\n")
+        return (folder / RESULTS_FILE).open("ab")
+    except OSError as error:
+        raise InputError(f"cannot write a run to {folder}: {error.strerror}") from None
+
+
+def _write_info(folder: Path, info: dict[str, Any]) -> None:
+    text = json.dumps(to_json({"format": FORMAT, "format_version": FORMAT_VERSION} | info), indent=2)
+    try:
+        # Whole or not at all: half of this file could be neither resumed nor replaced.
+        draft = folder / f"{INFO_FILE}.partial"
+        draft.write_text(text + "\n")
+        draft.replace(folder / INFO_FILE)
     except OSError as error:
         raise InputError(f"cannot write a run to {folder}: {error.strerror}") from None
 

@@ -52,7 +52,7 @@ class Worker:
         if self._process and self._previous and self._needs_fresh(self._process, self._previous, case):
             self.close()
         self._process = process = self._process or _Process(
-            _environment(self._inherited, case.timed), self._directory
+            _environment(self._inherited, case), self._directory
         )
         self._previous, self._accelerator = case, ""
         records: list[Record] = []
@@ -105,9 +105,9 @@ class Worker:
         return unfinished(case, "cancelled") if self.cancelled.is_set() else _death(case, process)
 
 
-def isolation(case: Case) -> tuple[bool, str]:
+def isolation(case: Case) -> tuple[bool, str, list[str]]:
     """Cases may share a process only if this is equal: a user's file may change global state."""
-    return case.timed, case.subject if ".py:" in case.subject else ""
+    return case.timed, case.device, [spec for spec in (case.subject, case.problem) if ".py:" in spec]
 
 
 def stamp(case: Case, records: list[Record], machine: str) -> Outcome:
@@ -134,13 +134,16 @@ def _death(case: Case, process: "_Process") -> Record:
     return unfinished(case, f"the worker died: {how}")
 
 
-def _environment(inherited: Mapping[str, str], timed: bool) -> dict[str, str]:
+def _environment(inherited: Mapping[str, str], case: Case) -> dict[str, str]:
     environment = {**inherited, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUNBUFFERED": "1"}
-    if timed:
+    # Left alone, JAX opens every GPU that it finds, and takes most of the first one's memory at once.
+    environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    if case.device == "cpu":
+        environment["JAX_PLATFORMS"] = "cpu"
+    if case.timed:
         return environment
     flags = f"{quick_compilation_flags()} {environment.get('XLA_FLAGS', '')}".strip()
-    shared_gpu = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    return environment | dict.fromkeys(_ONE_THREAD, "1") | {"XLA_FLAGS": flags} | shared_gpu
+    return environment | dict.fromkeys(_ONE_THREAD, "1") | {"XLA_FLAGS": flags}
 
 
 class _Process:

@@ -23,4 +23,7 @@ def test_asv_tracks_each_workload_of_the_peers_table(construction):
     label = next(cell.label for cell in STANDARD if cell.construction == construction)
     assert label in benchmark.params[1]
     benchmark.setup("torch", label)
-    assert benchmark.track_error() <= 1e-6
+    try:
+        assert benchmark.track_error() <= 1e-6
+    finally:
+        benchmark.teardown()

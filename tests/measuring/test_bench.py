@@ -3,7 +3,6 @@
 import pytest
 
 from silva_bench.cli import main
-from silva_bench.measuring.experiment import modes_for
 from silva_bench.measuring.planning import Sweep, plan
 from silva_bench.measuring.studies import EQUILIBRIUM
 from silva_bench.running import read_run
@@ -11,7 +10,7 @@ from silva_bench.subjects import load_subject
 
 SUBJECT = """
 import torch
-from silva_bench import subject
+from silva_bench import Mode, subject
 
 def fixed_point(f, params, z0, *, tol, max_iter, hoard=False, steps=40):
     if hoard:
@@ -20,7 +19,11 @@ def fixed_point(f, params, z0, *, tol, max_iter, hoard=False, steps=40):
         z0 = f(params, z0)
     return z0
 
-modes = {"gmres": {}, "hoarding-gmres": {"hoard": True}, "hasty": {"steps": 5}, "dense": {}}
+modes = {
+    "gmres": Mode(traits=["matrix-free"]),
+    "hoarding-gmres": Mode({"hoard": True}, traits=["matrix-free"]),
+    "hasty": {"steps": 5},
+}
 MINE = subject(name="a|b<i>", backend="torch", fixed_point=fixed_point, modes={"fixed_point": modes})
 """
 
@@ -52,9 +55,9 @@ def test_a_case_over_the_memory_cap_is_recorded_and_the_sweep_goes_on(tmp_path):
 
 
 def test_the_full_sweep_covers_every_construction_policy_and_both_linear_paths():
-    cases = plan(["torch"], Sweep(time_cap=1, memory_cap=1))
+    cases = plan({"torch": load_subject("torch")}, Sweep())
     assert {case.construction for case in cases} == set(load_subject("torch").constructions) - {"ode"}
-    modes = modes_for(load_subject("torch"), EQUILIBRIUM)
+    modes = EQUILIBRIUM.modes(load_subject("torch"))
     swept = {modes[case.mode].get("backward") for case in cases if case.construction == "equilibrium"}
     assert swept == {keywords.get("backward") for keywords in modes.values()}
     reached = {(case.construction, case.mode, case.settings["width"]) for case in cases}

@@ -4,7 +4,7 @@ from silva_bench.measuring.scaling import scaling_laws
 from silva_bench.records import Record, Verdict
 
 
-def points(study, axis, mode, sizes, memory, count=lambda size: 30, subject="torch"):
+def points(study, axis, mode, sizes, memory, count=lambda size: 30, subject="torch", matrix_free=False):
     return [
         Record(
             subject=subject,
@@ -15,9 +15,14 @@ def points(study, axis, mode, sizes, memory, count=lambda size: 30, subject="tor
             mode=mode,
             verdict=Verdict.PASS,
             seconds=1.0,
-            peak_bytes=round(memory(size)),
+            peak_bytes=memory and round(memory(size)),
             settings={axis: size},
-            details={"policy": "unrolled" if mode == "unrolled" else "implicit", "evaluations": count(size)},
+            details={
+                "policy": "unrolled" if mode == "unrolled" else "implicit",
+                "evaluations": count(size),
+                "matrix_free": matrix_free,
+                "workload": {"linear_cost": True},
+            },
         )
         for size in sizes
     ]
@@ -61,8 +66,13 @@ def test_counts_that_grow_with_the_width_fail():
 
 
 def test_another_library_is_held_to_linear_memory_only_where_it_claims_it():
-    assert not verdicts(points("width", "width", "newton", [256, 1024], lambda n: n * n, subject="other"))
-    assert (
-        "fail"
-        in verdicts(points("width", "width", "gmres", [256, 1024], lambda n: n * n, subject="other")).values()
-    )
+    arguments = "width", "width", "gmres", [256, 1024], lambda n: n * n
+    assert not verdicts(points(*arguments, subject="other"))
+    assert "fail" in verdicts(points(*arguments, subject="other", matrix_free=True)).values()
+
+
+def test_no_law_of_memory_passes_where_memory_could_not_be_seen():
+    assert not verdicts(points("iterations", "budget", "picard", [10, 100], None))
+    assert [*verdicts(points("width", "width", "auto", [256, 1024], None))] == [
+        "evaluations exponent in width"
+    ]

@@ -1,17 +1,23 @@
-"""One cell of the peers table: tune each peer, then time the best of each beside ours."""
+"""One cell of the peers table: tune each peer, then time the best of each beside the subject."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from silva_bench.errors import InputError, require_choice
-from silva_bench.measuring.frameworks import Framework, framework
-from silva_bench.measuring.meters import Timing, time_interleaved, time_once, time_steady
+from silva_bench.frameworks import arrays_for
+from silva_bench.frameworks.meters import Timing, time_interleaved, time_steady, yardstick
+from silva_bench.measuring.experiment import SubjectExperiment
 from silva_bench.measuring.peers.cells import CELLS, HELD_OUT, STANDARD
-from silva_bench.measuring.peers.ours import our_call
-from silva_bench.measuring.peers.search import ACCURACY, Trial, search
+from silva_bench.measuring.peers.search import GOALS, Attempt, Search
+from silva_bench.measuring.planning import Sweep
+from silva_bench.measuring.studies import series_for, workload_at
+from silva_bench.measuring.sweep import QUANTITY
+from silva_bench.measuring.workloads.base import Workload
 from silva_bench.records import BACKENDS, Case, Record, Verdict
-from silva_bench.subjects import install_hint, is_installed
+from silva_bench.subjects import Subject, install_hint, is_installed, load_subject
+from silva_bench.subjects.loading import names_a_file
 
 # The likelier winner comes first, so that the other one's hopeless settings are stopped sooner.
 LIBRARIES = {
@@ -33,104 +39,133 @@ WIDE = 256
 GRADIENT_EVALUATIONS = 2
 
 
-def plan_peers(
-    backends: Sequence[str], labels: Sequence[str], constructions: Sequence[str], held_out: bool, device: str
-) -> list[Case]:
-    for backend in backends:
-        require_choice("backend to set beside its peers", backend, BACKENDS)
-    for label in labels:
-        require_choice("cell", label, CELLS)
-    for construction in constructions:
-        require_choice("construction with peers", construction, dict.fromkeys(name for _, name in LIBRARIES))
-    named = [CELLS[label] for label in labels] or (HELD_OUT if held_out else STANDARD)
-    cells = [cell for cell in named if not constructions or cell.construction in constructions]
-    for library in {name for cell in cells for b in backends for name in LIBRARIES[b, cell.construction]}:
-        if not is_installed(library):
-            raise InputError(f"the peers table needs {library} ({install_hint(library)})")
-    return [
+def plan_peers(subjects: Mapping[str, Subject], sweep: Sweep, held_out: bool = False) -> list[Case]:
+    """The sweep's problems are the table's cells or `FILE.py:NAME`; only the latter take its widths."""
+    raced = dict.fromkeys(construction for _, construction in LIBRARIES)
+    for construction in sweep.constructions:
+        require_choice("construction with peers", construction, raced)
+    labels = sweep.problems or [cell.label for cell in (HELD_OUT if held_out else STANDARD)]
+    cases = [
         Case(
             job=f"{__name__}:race",
-            subject=backend,
-            backend=backend,
+            subject=spec,
+            backend=subject.backend,
             construction=cell.construction,
-            problem=cell.label,
+            problem=label,
             check="peers",
-            device=device,
+            dtype=dtype,
+            device=sweep.device,
             seed=cell.seed,
+            settings={} if label in CELLS else {"width": cell.width, "batch": cell.batch},
             timed=True,
         )
-        for cell in cells
-        for backend in backends
+        for label in labels
+        for cell in _cells(label, sweep.widths)
+        for spec, subject in subjects.items()
+        for dtype in sweep.dtypes or ["float64"]
+        if cell.construction in (sweep.constructions or raced)
+        and any(m.exact for m in cell.modes(subject).values())
     ]
+    for library in {name for case in cases for name in LIBRARIES[case.backend, case.construction]}:
+        if not is_installed(library):
+            raise InputError(f"the peers table needs {library} ({install_hint(library)})")
+    return cases
+
+
+def _cells(label: str, widths: Sequence[int]) -> list[Workload]:
+    if not names_a_file(label):
+        require_choice("cell", label, CELLS)
+        if widths:
+            raise InputError("the cells of --peers have fixed sizes; --width is for a problem of your own")
+        return [CELLS[label]]
+    sized = [series.at_widths(widths) for series in series_for(label)]
+    return [replace(series.workload, width=int(width)) for series in sized for width in series.values]
 
 
 def race(case: Case) -> Iterator[Record]:
-    cell, ops = CELLS[case.problem], framework(case.backend, case.dtype, case.device)
-    ops.forget()
-    # Ours goes first, so that whatever its first call leaves in a cache helps the peers, not us.
-    call = our_call(cell, ops)
-    first_call, (_, gradient) = time_once(call)
-    error = cell.gradient_error({name: ops.to_numpy(value) for name, value in gradient.items()})
-
-    trials: list[Trial] = []
-    for library in LIBRARIES[case.backend, cell.construction]:
-        trials += search(library, cell, ops, min((t.seconds for t in trials if t.accurate), default=math.inf))
-    finalists = _finalists(trials)
-    rounds = 1 if any(trial.seconds > SLOW_CALL for trial in finalists) else 3
-    ours, *theirs = time_interleaved([call, *(t.call for t in finalists if t.call)], RACE_SECONDS, rounds)
-    if len(ours.samples) < 3:
-        ours = Timing(ours.samples + time_steady(call, 0, 2).samples)
-
-    details: dict[str, Any] = {"batch": cell.batch, "spread_seconds": ours.spread, "samples": ours.samples}
-    if finalists:
-        best, timing = min(zip(finalists, theirs, strict=True), key=lambda pair: pair[1].median)
-        details["peer"] = _describe(best) | {
-            "seconds": timing.median,
-            "spread_seconds": timing.spread,
-            "peak_bytes": ops.peak_bytes(best.call) if best.call else None,
-        }
-        details["speedup"] = timing.median / ours.median
-    if cell.width >= WIDE:
-        details |= _floor(cell, ops, ours.median)
-    yield case.record(
-        Verdict.PASS if error <= ACCURACY else Verdict.FAIL,
-        quantity="value and gradient",
-        error=error,
-        bound=ACCURACY,
-        width=cell.width,
-        seconds=ours.median,
-        first_call_seconds=first_call,
-        peak_bytes=ops.peak_bytes(call),
-        details=details | {"tried": [_describe(trial) for trial in trials]},
+    cell = CELLS.get(case.problem) or workload_at(
+        case.construction, case.problem, seed=case.seed, **case.settings
     )
+    subject, arrays = load_subject(case.subject), arrays_for(case.backend, case.dtype, case.device)
+    with arrays.scope(case.seed):
+        arrays.start_cold()
+        # The subject goes first, so that whatever its first call leaves in a cache helps the peers.
+        own = Search(cell, case.dtype, case.device)
+        entrant = (
+            own.in_mode(subject, next(iter(cell.modes(subject))))
+            if subject.name in BACKENDS
+            else own.best_of(subject)
+        )
+        if not entrant.prepare:
+            yield case.record(Verdict.FAIL, quantity=QUANTITY, message=f"no mode finished: {entrant.outcome}")
+            return
+        peers = Search(cell, case.dtype, case.device)
+        for library in map(load_subject, LIBRARIES[case.backend, cell.construction]):
+            if library is not subject and cell.modes(library):
+                peers.best_of(library)
+        timing, details = _final(entrant, _finalists(peers.attempts))
+        if cell.width >= WIDE and hasattr(cell, "transition") and entrant.experiment.offers("monitor"):
+            details |= _floor(entrant.experiment, timing.median)
+        yield case.record(
+            Verdict.PASS if entrant.accurate else Verdict.FAIL,
+            quantity=QUANTITY,
+            error=entrant.error,
+            bound=GOALS[case.dtype].accuracy,
+            message="" if entrant.accurate else "the gradient that was timed differs from the reference",
+            width=cell.width,
+            seconds=timing.median,
+            first_call_seconds=entrant.first_call_seconds,
+            peak_bytes=arrays.peak_bytes(entrant.prepare()),
+            details=details | {"batch": cell.batch, "tried": [*map(_describe, peers.attempts)]},
+        )
 
 
-def _finalists(trials: list[Trial]) -> list[Trial]:
+def _final(entrant: Attempt, finalists: list[Attempt]) -> tuple[Timing, dict[str, Any]]:
+    rivals: list[Any] = [each.prepare for each in (entrant, *finalists)]
+    rounds = 1 if any(each.seconds > SLOW_CALL for each in finalists) else 3
+    own, *theirs, machine = time_interleaved([*rivals, yardstick], RACE_SECONDS, rounds)
+    if len(own.samples) < 3:
+        own = Timing(own.samples + time_steady(rivals[0], 0, 2).samples)
+    details = {
+        "setting": entrant.setting,
+        "tol": entrant.tol,
+        "spread_seconds": own.spread,
+        "samples": own.samples,
+        "yardstick_seconds": machine.fastest,
+    }
+    if not finalists:
+        return own, details
+    best, prepare, timing = min(
+        zip(finalists, rivals[1:], theirs, strict=True), key=lambda each: each[2].median
+    )
+    peer = _describe(best) | {
+        "seconds": timing.median,
+        "spread_seconds": timing.spread,
+        "peak_bytes": best.experiment.arrays.peak_bytes(prepare()),
+    }
+    return own, details | {"peer": peer, "speedup": timing.median / own.median}
+
+
+def _finalists(attempts: list[Attempt]) -> list[Attempt]:
     """Each contending library's best. Only when no setting is accurate do inaccurate ones stand in."""
-    finished = [trial for trial in trials if trial.call]
-    eligible = sorted([t for t in finished if t.accurate] or finished, key=lambda trial: trial.seconds)
-    bests = {trial.library: trial for trial in reversed(eligible)}
-    return [trial for trial in bests.values() if trial.seconds <= CONTENDING * eligible[0].seconds]
+    finished = [each for each in attempts if each.prepare]
+    eligible = sorted([each for each in finished if each.accurate] or finished, key=lambda each: each.seconds)
+    bests = {each.library: each for each in reversed(eligible)}
+    return [each for each in bests.values() if each.seconds <= CONTENDING * eligible[0].seconds]
 
 
-def _describe(trial: Trial) -> dict[str, Any]:
-    measured = ("seconds", "first_call_seconds", "error", "accurate") if trial.call else ("outcome",)
-    return {name: getattr(trial, name) for name in ("library", "setting", *measured)}
+def _describe(attempt: Attempt) -> dict[str, Any]:
+    measured = ("seconds", "first_call_seconds", "error", "accurate") if attempt.prepare else ("outcome",)
+    return {name: getattr(attempt, name) for name in ("library", "setting", "tol", *measured)}
 
 
-def _floor(cell: Any, ops: Framework, seconds: float) -> dict[str, Any]:
-    """Our time over that of the evaluations that our solves report, each at the cost of a bare transition."""
-    iterations: list[int] = []
-    ops.observe(our_call(cell, ops, lambda report: iterations.append(int(report.iterations.max()))))
-    evaluations = sum(iterations) + GRADIENT_EVALUATIONS
-
-    def bare(arrays: Any) -> Any:
-        times = [arrays["times"]] if cell.construction == "physics" else []
-        return cell.transition(ops, arrays["start"], *times, arrays)
-
-    evaluate = ops.value(bare, cell.all_arrays)
+def _floor(experiment: SubjectExperiment, seconds: float) -> dict[str, Any]:
+    """The time over that of the evaluations that the solves report, each at the cost of a bare transition."""
+    cell: Any = experiment.workload
+    arrays, evaluations = experiment.arrays, sum(experiment.evaluations().values()) + GRADIENT_EVALUATIONS
+    evaluate = arrays.value(partial(cell.transition, arrays.xp), *arrays.native(cell.data))
     evaluate()
-    each = time_steady(evaluate, 0.2).median
+    each = time_steady(lambda: evaluate, 0.2).median
     return {
         "evaluations": evaluations,
         "evaluation_seconds": each,

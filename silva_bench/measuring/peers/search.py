@@ -1,117 +1,164 @@
-"""Find a library's fastest accurate setting for a cell, one option at a time."""
+"""Find a subject's fastest accurate mode for a cell."""
 
-import contextlib
-import importlib
 import math
 import signal
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from types import FrameType
 from typing import Any
 
-from silva_bench.measuring.frameworks import Framework
-from silva_bench.measuring.meters import Call, time_once, time_steady
-from silva_bench.measuring.peers.settings import TOL
+from silva_bench.frameworks.meters import Call, Prepare, time_steady
+from silva_bench.measuring.experiment import Stopped, SubjectExperiment
 from silva_bench.measuring.workloads.base import Workload
+from silva_bench.subjects import Mode, Subject
+from silva_bench.subjects.modes import TUNED
+from silva_bench.subjects.peers.tuning import Difficulty, worth_trying
 
-ACCURACY = 1e-6
-# Libraries differ in what a tolerance bounds. One that misses narrowly gets a second, tighter try.
-NEAR_MISS = 1e-4
-TIGHTER_TOL = 1e-11
 TRIAL_SECONDS = 0.15
 # An eager call that has run this long, or this many times as long as the best so far, is stopped.
 LONGEST_CALL = 60.0
 HOPELESS = 1.5
 SLACK_SECONDS = 0.2
+RETRY_STOP_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Libraries differ in what a tolerance bounds, so each runs at its loosest one that is accurate."""
+
+    accuracy: float
+    tolerances: tuple[float, ...]
+    near_miss: float
+    """Above this error the gradient is wrong, not loose, and no tighter tolerance is tried."""
+
+
+GOALS = {
+    "float64": Goal(1e-6, (1e-9, 1e-11), near_miss=1e-4),
+    "float32": Goal(1e-3, (3e-3, 1e-3, 3e-4, 1e-4, 1e-5), near_miss=0.1),
+}
 
 
 @dataclass
-class Trial:
-    """One setting of one library. With no `call`, `outcome` says why it did not finish."""
+class Attempt:
+    """One mode of one subject at one tolerance. With no `prepare`, `outcome` says why it did not finish."""
 
-    library: str
-    options: dict[str, Any]
-    call: Call | None = None
+    experiment: SubjectExperiment
+    prepare: Prepare | None = None
     first_call_seconds: float = math.nan
     seconds: float = math.inf
     error: float = math.inf
     outcome: str = ""
 
     @property
+    def library(self) -> str:
+        return self.experiment.subject.name
+
+    @property
     def setting(self) -> str:
-        return ", ".join(f"{name} {value}" for name, value in self.options.items() if value != TOL)
+        return self.experiment.mode_name
+
+    @property
+    def tol(self) -> float:
+        return self.experiment.tolerance
 
     @property
     def accurate(self) -> bool:
-        return self.error <= ACCURACY
+        return self.error <= GOALS[self.experiment.dtype].accuracy
 
     @property
     def rank(self) -> tuple[bool, float]:
         return not self.accurate, self.seconds
 
 
-def search(library: str, cell: Workload, ops: Framework, to_beat: float = math.inf) -> list[Trial]:
-    """Every trial made, the best first. `to_beat` is the time of another library's best accurate setting."""
-    module = importlib.import_module(f"silva_bench.measuring.peers.with_{library.replace('-', '_')}")
-    loss, choices = getattr(module, cell.construction), module.choices(cell)
-    trials: list[Trial] = []
+@dataclass
+class Search:
+    """Attempts on one cell. Those of one subject stop the hopeless ones of the next."""
 
-    def attempt(setting: dict[str, Any], tol: float = TOL) -> Trial:
-        best = min([to_beat, *(trial.seconds for trial in trials if trial.accurate)])
-        trial = run_trial(
-            Trial(library, setting | {"tol": tol}),
-            ops.value_and_gradient(lambda arrays: loss(cell, ops, arrays, tol=tol, **setting), *cell.arrays),
-            cell,
-            ops,
-            best,
+    cell: Workload
+    dtype: str = "float64"
+    device: str = "cpu"
+    attempts: list[Attempt] = field(default_factory=list)
+
+    @property
+    def to_beat(self) -> float:
+        return min((each.seconds for each in self.attempts if each.accurate), default=math.inf)
+
+    def best_of(self, subject: Subject) -> Attempt:
+        """A peer's tuned modes are searched one option at a time; another subject tries each exact mode."""
+        modes = {name: mode for name, mode in self.cell.modes(subject).items() if mode.exact}
+        choices = worth_trying(subject, self.cell.function, self._difficulty())
+        if not choices:
+            return min((self.in_mode(subject, name) for name in modes), key=lambda each: each.rank)
+        chosen = {option: values[0] for option, values in choices.items()}
+        leader = self.in_mode(subject, _tuned_mode(modes, chosen))
+        for option, values in choices.items():
+            for value in values[1:]:
+                challenger = self.in_mode(subject, _tuned_mode(modes, chosen | {option: value}))
+                if challenger.rank < leader.rank:
+                    leader, chosen = challenger, chosen | {option: value}
+        return leader
+
+    def in_mode(self, subject: Subject, mode: str) -> Attempt:
+        goal = GOALS[self.dtype]
+        for tol in goal.tolerances:
+            best = self.to_beat
+            found = attempt(SubjectExperiment(subject, self.cell, mode, self.dtype, self.device, tol), best)
+            self.attempts.append(found)
+            if not (goal.accuracy < found.error <= goal.near_miss and found.seconds < best):
+                break
+        return found
+
+    def _difficulty(self) -> Difficulty:
+        cell = self.cell
+        unknowns = (
+            cell.reference.roots[0].size // cell.batch if cell.construction == "equilibrium" else cell.width
         )
-        trials.append(trial)
-        if tol == TOL and ACCURACY < trial.error <= NEAR_MISS and trial.seconds < best:
-            return attempt(setting, TIGHTER_TOL)
-        return trial
-
-    chosen = {option: values[0] for option, values in choices.items()}
-    leader = attempt(chosen)
-    for option, values in choices.items():
-        for value in values[1:]:
-            challenger = attempt(chosen | {option: value})
-            if challenger.rank < leader.rank:
-                leader, chosen = challenger, chosen | {option: value}
-    return sorted(trials, key=lambda trial: trial.rank)
+        condition = cell.condition if cell.construction == "equilibrium" else 1.0
+        return Difficulty(unknowns, cell.batch, condition, getattr(cell.equations, "symmetric", False))
 
 
-def run_trial(trial: Trial, call: Call, cell: Workload, ops: Framework, best: float) -> Trial:
+def _tuned_mode(modes: Mapping[str, Mode], setting: dict[str, Any]) -> str:
+    return next(
+        name
+        for name, mode in modes.items()
+        if TUNED in mode.traits and setting.items() <= mode.keywords.items()
+    )
+
+
+def attempt(experiment: SubjectExperiment, best: float) -> Attempt:
     limit = min(LONGEST_CALL, HOPELESS * best + SLACK_SECONDS)
     # A compiled program cannot be interrupted, and its first call is mostly compilation.
-    stop: Callable[[float], Any] = _stopping_after if ops.name == "torch" else contextlib.nullcontext
+    eager = experiment.subject.backend == "torch"
     try:
-        with stop(limit):
-            first, (_, gradient) = time_once(call)
-    except _Hopeless:
-        trial.outcome = f"stopped after {limit:.2g} s"
-        return trial
-    except Exception as error:  # Whatever a peer raises only rules that setting out.
-        trial.outcome = f"raised {type(error).__name__}"
-        return trial
-    trial.call, trial.first_call_seconds = call, first
-    trial.error = cell.gradient_error({name: ops.to_numpy(value) for name, value in gradient.items()})
-    warmed_and_slow = ops.name == "torch" and first > 1
-    trial.seconds = first if warmed_and_slow else time_steady(call, TRIAL_SECONDS, min_rounds=1).fastest
-    return trial
+        # Starting cold would drop the programs of earlier attempts, which may yet be timed.
+        first = experiment.first_call(cold=False, guard=partial(_stopping_after, limit if eager else 0))
+    except Stopped:
+        return Attempt(experiment, outcome=f"stopped after {limit:.2g} s")
+    except Exception as error:  # Whatever a subject raises only rules that mode out.
+        return Attempt(experiment, outcome=f"raised {type(error).__name__}: {error}"[:200])
+    slow = eager and first.seconds > 1
+    seconds = first.seconds if slow else time_steady(first.prepare, TRIAL_SECONDS, min_rounds=1).fastest
+    return Attempt(
+        experiment, first.prepare, first.seconds, seconds, experiment.gradient_error(first.gradient)
+    )
 
 
-class _Hopeless(BaseException):
-    """Not an `Exception`, which a library might catch."""
+def _stopping_after(seconds: float, call: Call) -> Any:
+    """With 0 seconds, the call is never stopped."""
 
-
-@contextlib.contextmanager
-def _stopping_after(seconds: float) -> Iterator[None]:
-    def stop(*_: object) -> None:
-        raise _Hopeless
+    def stop(_: int, frame: FrameType | None) -> None:
+        # Breaking into an import would leave the library half loaded.
+        if not any(
+            "importlib._bootstrap" in outer.f_code.co_filename for outer, _ in traceback.walk_stack(frame)
+        ):
+            raise Stopped
 
     previous = signal.signal(signal.SIGALRM, stop)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+    signal.setitimer(signal.ITIMER_REAL, seconds, RETRY_STOP_SECONDS)
     try:
-        yield
+        return call()
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)

@@ -1,1 +1,1 @@
-"""Each workload, defined once: a scalar loss, its seeded arrays and a NumPy reference for its gradient."""
+"""A workload is a problem at a size, under a scalar loss. There is one class for each construction."""

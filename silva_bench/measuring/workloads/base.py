@@ -1,64 +1,61 @@
-"""What all workloads share. Their references use NumPy and SciPy only, and none of our solvers."""
+"""What all workloads share: their data, and the judgement of a gradient by the reference."""
 
-import functools
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from silva_reference import complex_step
+from silva_bench.checks.problems import load_problem
+from silva_bench.frameworks import Array
+from silva_bench.subjects import Mode, Subject
+from silva_bench.subjects.signatures import CONVENTIONS
+from silva_problems import Problem
+from silva_problems.registry import Namespace, numpy_namespace
+from silva_problems.sized_layers import SizedLayer
+from silva_reference import constructions
+from silva_reference.matrix_free import SolvedAtScale
 
-Array = Any
-Arrays = dict[str, Array]
+Named = dict[str, Array]
+Params = tuple[Array, ...]
 Solve = Callable[..., Any]
 
 DIRECTIONS = 3
-REFERENCE_TOL = 1e-13
-REFERENCE_ITERATIONS = 100_000
+MAX_ITER = 1000
 
 
-class Ops:
-    """The operations that a workload's equations use, here in NumPy. Frameworks supply their native ones."""
-
-    xp: Any = np
-    gelu: Callable[..., Array]
-    sigmoid: Callable[..., Array]
-    linear: Callable[..., Array] = staticmethod(
-        lambda x, weight, bias=None: x @ weight.T if bias is None else x @ weight.T + bias
-    )
-
-
-class NumPy(Ops):
-    @staticmethod
-    def gelu(x: Array) -> Array:
-        from scipy.special import erf
-
-        return x * (1 + erf(x / np.sqrt(2))) / 2
-
-    @staticmethod
-    def sigmoid(x: Array) -> Array:
-        return 1 / (1 + np.exp(-x))
-
-
-NUMPY = NumPy()
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Workload(ABC):
     """What is timed is the value of the loss together with its gradient in every parameter."""
 
-    construction: ClassVar[str]
+    function: ClassVar[str]
+    """The subject's function that runs it, and the reference's."""
+    form: ClassVar[type[Problem]] = SizedLayer
     derivative_order: ClassVar[int] = 1
+
+    problem: str
+    """A registered name or `FILE.py:NAME`."""
     width: int
     batch: int
     seed: int = 0
+    linear_cost: bool = False
+    """Whether an evaluation costs as much as the width, so that the scaling laws in width apply."""
 
     @property
-    @abstractmethod
+    def construction(self) -> str:
+        return CONVENTIONS[self.function].construction
+
+    @cached_property
+    def equations(self) -> Any:
+        return load_problem(self.problem, self.form)
+
+    @property
     def name(self) -> str:
-        """The equations, without their sizes."""
+        """What records call the problem."""
+        return self.equations.name.removeprefix(f"{self.construction}-")
 
     @property
     def label(self) -> str:
@@ -69,80 +66,79 @@ class Workload(ABC):
         """A bound on the norm of the inverse of what is solved; most workloads contract by a half."""
         return 2.0
 
-    @abstractmethod
-    def draw(self, random: np.random.Generator) -> tuple[Arrays, Arrays]:
+    @property
+    def slack(self) -> float:
+        """How much looser an absolute or max-norm tolerance is than a relative one."""
+        return math.sqrt(self.width)
+
+    def ample_iterations(self, tol: float) -> int:
+        return MAX_ITER
+
+    def function_of(self, subject: Subject) -> str | None:
+        return self.function if self.function in subject.functions else None
+
+    def modes(self, subject: Subject) -> dict[str, Mode]:
+        """Those in which the subject can run this, its usual one first."""
+        return dict(subject.modes_of(self.function)) if self.function_of(subject) else {}
+
+    def in_mode(self, mode: Mode) -> "Workload":
+        """The workload whose reference `mode` is held to."""
+        return self
+
+    def draw(self, rng: np.random.Generator) -> tuple[Named, Named]:
         """The parameters, and the inputs that get no gradient."""
+        return self.equations.draw(rng, self.width, self.batch)
 
     @abstractmethod
-    def loss(self, ops: Ops, solve: Solve, arrays: Arrays) -> Array:
-        """The loss through a subject's function, `solve`, whose tolerance and mode are already set."""
+    def loss(self, xp: Namespace, solve: Solve, params: Params, inputs: Named) -> Array:
+        """The loss through `solve`: the subject's function with its options set, or the reference's."""
 
-    @abstractmethod
-    def reference_loss(self, arrays: Arrays) -> Array:
-        """The loss in NumPy, analytic in the parameters."""
-
-    @functools.cached_property
-    def arrays(self) -> tuple[Arrays, Arrays]:
+    @cached_property
+    def _drawn(self) -> tuple[Named, Named]:
         return self.draw(np.random.default_rng(self.seed))
 
     @property
-    def all_arrays(self) -> Arrays:
-        return self.arrays[0] | self.arrays[1]
+    def data(self) -> tuple[Params, Named]:
+        """`params` and `inputs`, in NumPy."""
+        return tuple(self._drawn[0].values()), self._drawn[1]
 
-    def params(self, arrays: Arrays) -> tuple[Array, ...]:
-        """The parameters as subjects take them."""
-        return tuple(arrays[name] for name in self.arrays[0])
+    def reference_options(self) -> dict[str, Any]:
+        return {}
 
-    def taking_params(self, function: Callable[..., Array], ops: Ops, arrays: Arrays) -> Callable[..., Array]:
-        """`function(ops, *states, arrays)` as subjects call it: with `params` first."""
+    @cached_property
+    def reference(self) -> SolvedAtScale:
+        (params, inputs), function = self.data, getattr(constructions, self.function)
 
-        def bound(params: tuple[Array, ...], *states: Array) -> Array:
-            return function(ops, *states, arrays | dict(zip(self.arrays[0], params, strict=True)))
+        def model(solve: Any, params: Any) -> Array:
+            return self.loss(
+                numpy_namespace(), partial(function, solve, **self.reference_options()), params, inputs
+            )
 
-        return bound
+        return SolvedAtScale(model, params)
 
-    def gradient_error(self, gradient: Arrays) -> float:
+    @property
+    def state_scale(self) -> float:
+        """The size of one component of the solution."""
+        return _root_mean_square(self.reference.roots[0])
+
+    def gradient_error(self, gradient: Sequence[np.ndarray]) -> float:
         """The relative 2-norm error of a gradient, estimated along random directions in all parameters.
 
         Along a standard normal direction, the mean square of the slope's error is the squared 2-norm of the
         gradient's error.
         """
         expected = self._reference_slopes
-        observed = [
-            sum(np.vdot(gradient[name], part) for name, part in v.items()) for v in self._directions()
-        ]
-        size = max(norm(gradient), root_mean_square(expected))
-        return root_mean_square(observed - expected) / size
+        observed = [sum(map(np.vdot, direction, gradient)) for direction in self._directions()]
+        own_size = math.sqrt(sum(np.sum(np.square(block, dtype=float)) for block in gradient))
+        return _root_mean_square(observed - expected) / (max(own_size, _root_mean_square(expected)) or 1.0)
 
-    def _directions(self) -> list[Arrays]:
-        random = np.random.default_rng([self.seed, 1])
-        shapes = {name: value.shape for name, value in self.arrays[0].items()}
-        return [
-            {name: random.normal(size=shape) for name, shape in shapes.items()} for _ in range(DIRECTIONS)
-        ]
+    def _directions(self) -> list[list[np.ndarray]]:
+        rng = np.random.default_rng([self.seed, 1])
+        return [[rng.normal(size=np.shape(block)) for block in self.data[0]] for _ in range(DIRECTIONS)]
 
-    @functools.cached_property
+    @cached_property
     def _reference_slopes(self) -> np.ndarray:
-        parameters, inputs = self.arrays
-
-        def loss(direction: Arrays, step: complex) -> Array:
-            moved = {name: value + step * direction[name] for name, value in parameters.items()}
-            return self.reference_loss(moved | inputs)
-
-        return np.array([complex_step.slope(functools.partial(loss, each)) for each in self._directions()])
-
-
-def iterate(step: Callable[[Array], Array], state: Array) -> Array:
-    """Plain iteration, until the value and its complex-step derivative have both stopped moving."""
-    for _ in range(REFERENCE_ITERATIONS):
-        previous, state = state, step(state)
-        change = state - previous
-        if all(
-            np.linalg.norm(part(change)) <= REFERENCE_TOL * np.linalg.norm(part(state))
-            for part in (np.real, np.imag)
-        ):
-            return state
-    raise ArithmeticError(f"the reference did not converge in {REFERENCE_ITERATIONS} iterations")
+        return np.array([self.reference.slope(direction) for direction in self._directions()])
 
 
 def solution_of(returned: Any) -> Array:
@@ -150,37 +146,9 @@ def solution_of(returned: Any) -> Array:
     return returned[0] if isinstance(returned, tuple) else returned
 
 
-def squared_error(value: Array, arrays: Arrays) -> Array:
-    return ((value - arrays["target"]) ** 2).sum() / 2
+def squared_error(value: Array, inputs: Named) -> Array:
+    return ((value - inputs["target"]) ** 2).sum() / 2
 
 
-def norm(arrays: Arrays) -> float:
-    return float(np.sqrt(sum(np.sum(np.square(value, dtype=float)) for value in arrays.values())))
-
-
-def root_mean_square(values: Array) -> float:
+def _root_mean_square(values: Array) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
-
-
-def linear_layer(random: np.random.Generator, name: str, inputs: int, outputs: int) -> Arrays:
-    """A weight and a bias, at the scale that `torch.nn.Linear` starts from."""
-    limit = 1 / np.sqrt(inputs)
-    return {
-        name: random.uniform(-limit, limit, (outputs, inputs)),
-        f"{name}_bias": random.uniform(-limit, limit, outputs),
-    }
-
-
-def apply_layer(ops: Ops, arrays: Arrays, name: str, x: Array) -> Array:
-    return ops.linear(x, arrays[name], arrays[f"{name}_bias"])
-
-
-def ring_weights(random: np.random.Generator, width: int, strength: float) -> Array:
-    """Weights for `ring` whose max-norm and spectral radius are both `strength`."""
-    weights = np.array([[0.5], [0.3], [0.2]]) * random.uniform(0.9, 1, (3, width))
-    return strength * weights / weights.sum(0)
-
-
-def ring(ops: Ops, weights: Array, z: Array) -> Array:
-    """A non-symmetric coupling of each component to its two neighbours: cost linear in the width."""
-    return weights[0] * z + weights[1] * ops.xp.roll(z, 1, -1) + weights[2] * ops.xp.roll(z, -1, -1)

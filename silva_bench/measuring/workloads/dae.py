@@ -1,153 +1,152 @@
-"""Rollouts of nonlinear index-1 DAEs with learned parameters. `width` counts y and z together."""
+"""A DAE rollout. `width` counts y and z together, and the loss is the mean square of the trajectory."""
 
-from abc import abstractmethod
-from dataclasses import dataclass
+import inspect
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from silva_bench.measuring.workloads.base import NUMPY, Array, Arrays, Ops, Solve, Workload, iterate
-from silva_reference.tableaux import tableau
+from silva_bench.checks.problems import forms_of
+from silva_bench.frameworks import Array
+from silva_bench.measuring.workloads.base import Named, Params, Solve, Workload
+from silva_bench.subjects import Mode, Subject
+from silva_bench.subjects.dae_signatures import PURE_ODE
+from silva_bench.subjects.modes import MATRIX_FREE, NO_CONSTRAINTS, TUNED
+from silva_problems import DaeProblem, OdeProblem
+from silva_problems.daes import Field, as_dae
+from silva_problems.registry import Namespace, numpy_namespace
+from silva_problems.sized_daes import SizedDae
+from silva_reference import tableaux
+from silva_reference.matrix_free import find_root
+
+# The default of optimistix, whose chord method takes the most steps.
+NEWTON_BUDGET = 256
 
 
-@dataclass(frozen=True, kw_only=True)
+def dae_form(spec: str) -> DaeProblem | SizedDae | None:
+    """The problem as a DAE, if it is one or is an ODE."""
+    forms = forms_of(spec)
+    daes = [form for form in forms if isinstance(form, DaeProblem | SizedDae)]
+    return next(iter(daes or [as_dae(form) for form in forms if isinstance(form, OdeProblem)]), None)
+
+
+@dataclass(frozen=True)
 class Rollout(Workload):
-    """The loss is the mean square of the whole trajectory after the start, y and z."""
+    """A problem of fixed size steps over its own span. If it has no parameters, its start is learned."""
 
-    construction = "dae"
-    tableau: str = "radau-iia-3"
+    function = "dae_rollout"
+
+    tableau: str | tableaux.Tableau = "radau-iia-3"
     steps: int = 20
     step_size: float = 0.05
+    alias: str = ""
+    """What records call it, if not after the problem and the tableau."""
 
-    @property
-    def stages(self) -> int:
-        return len(tableau(self.tableau).b)
-
-    @property
-    def times(self) -> np.ndarray:
-        return self.step_size * np.arange(self.steps + 1)
-
-    @abstractmethod
-    def dynamics(self, ops: Ops, y: Array, z: Array, arrays: Arrays) -> Array: ...
-
-    @abstractmethod
-    def constraint(self, ops: Ops, y: Array, z: Array, arrays: Arrays) -> Array: ...
-
-    @abstractmethod
-    def stiff_rates(self, arrays: Arrays) -> Array:
-        """The eigenvalues of the linear part of the dynamics in y."""
-
-    def modes(self, y: Array) -> Array:
-        """Into that part's eigenbasis, or back out of it."""
-        return y
-
-    def objective(self, differential: Array, algebraic: Array) -> Array:
-        return ((differential**2).sum() + (algebraic**2).sum()) / (self.steps * self.batch)
-
-    def loss(self, ops: Ops, solve: Solve, arrays: Arrays) -> Array:
-        dynamics, constraint = (self.taking_params(f, ops, arrays) for f in (self.dynamics, self.constraint))
-        path = solve(
-            lambda params, t, y, z: dynamics(params, y, z),
-            lambda params, t, y, z: constraint(params, y, z),
-            self.params(arrays),
-            arrays["y0"],
-            arrays["z0"],
-            arrays["times"],
-        )
-        return self.objective(path["differential"][1:], path["algebraic"][1:])
-
-    def reference_loss(self, arrays: Arrays) -> Array:
-        method, h = tableau(self.tableau), self.step_size
-        rates = self.stiff_rates(arrays)
-        # Solving the stiff linear part exactly, mode by mode, lets plain iteration do the rest.
-        inverse = np.linalg.inv(np.eye(self.stages) - h * rates[:, None, None] * method.a)
-        y, z = arrays["y0"], arrays["z0"]
-        n, trajectory = y.shape[-1], []
-
-        def improve(stages: Array) -> Array:
-            ys, zs = stages[..., :n], stages[..., n:]
-            defect = y + h * np.tensordot(method.a, self.dynamics(NUMPY, ys, zs, arrays), 1) - ys
-            ys = ys + self.modes(np.einsum("nij,jbn->ibn", inverse, self.modes(defect)))
-            return np.concatenate([ys, zs - self.constraint(NUMPY, ys, zs, arrays)], -1)
-
-        for _ in range(self.steps):
-            stages = iterate(improve, np.stack([np.concatenate([y, z], -1)] * self.stages))
-            # This equals y + h b.f(stages), without multiplying the stages' rounding by the stiffness.
-            y = y + np.tensordot(np.linalg.lstsq(method.a.T, method.b, rcond=None)[0], stages[..., :n] - y, 1)
-            z = self._consistent(y, z, arrays)
-            trajectory.append((y, z))
-        return self.objective(*map(np.stack, zip(*trajectory, strict=True)))
-
-    def _consistent(self, y: Array, z: Array, arrays: Arrays) -> Array:
-        return iterate(lambda z: z - self.constraint(NUMPY, y, z, arrays), z)
-
-    def _with_start(self, parameters: Arrays, inputs: Arrays, y0: Array, algebraic: int) -> Arrays:
-        z0 = self._consistent(y0, np.zeros((self.batch, algebraic)), parameters | inputs)
-        return inputs | {"y0": y0, "z0": z0, "times": self.times}
-
-
-@dataclass(frozen=True, kw_only=True)
-class NeuralRollout(Rollout):
-    """y' = -rate y + phi(Ay + Bz), with rates from 1 to `stiffness`, and 0 = z - phi(Cy + Dz)."""
-
-    activation: str = "tanh"
-    stiffness: int = 2
+    @cached_property
+    def equations(self) -> Any:
+        return dae_form(self.problem)
 
     @property
     def name(self) -> str:
-        return f"{self.activation}{'-stiff' if self.stiffness > 100 else ''}-{self.tableau}"
+        return self.alias or f"{super().name}-{self.tableau}"
 
-    def draw(self, random: np.random.Generator) -> tuple[Arrays, Arrays]:
-        n = self.width // 2
-        parameters = {name: random.normal(size=(n, n)) / np.sqrt(n) for name in "ABCD"}
-        parameters["D"] *= 0.5 / np.linalg.norm(parameters["D"], 2)
-        inputs = {"rate": np.geomspace(1, self.stiffness, n)}
-        return parameters, self._with_start(parameters, inputs, random.normal(size=(self.batch, n)), n)
+    @property
+    def coefficients(self) -> tableaux.Tableau:
+        return tableaux.tableau(self.tableau) if isinstance(self.tableau, str) else self.tableau
 
-    def dynamics(self, ops: Ops, y: Array, z: Array, arrays: Arrays) -> Array:
-        return self._layer(ops, y, z, arrays["A"], arrays["B"]) - arrays["rate"] * y
+    @property
+    def _sized(self) -> bool:
+        return isinstance(self.equations, SizedDae)
 
-    def constraint(self, ops: Ops, y: Array, z: Array, arrays: Arrays) -> Array:
-        return z - self._layer(ops, y, z, arrays["C"], arrays["D"])
+    @property
+    def _time_dependent(self) -> bool:
+        return not self._sized and self.equations.time_dependent
 
-    def stiff_rates(self, arrays: Arrays) -> Array:
-        return -arrays["rate"]
+    @property
+    def condition(self) -> float:
+        # The errors of solves that follow one another add up, and the bound has the condition squared.
+        return (
+            super().condition if self._sized else self.reference.condition * len(self.reference.roots) ** 0.5
+        )
 
-    def _layer(self, ops: Ops, y: Array, z: Array, from_y: Array, from_z: Array) -> Array:
-        return getattr(ops.xp, self.activation)(ops.linear(y, from_y) + ops.linear(z, from_z))
+    def ample_iterations(self, tol: float) -> int:
+        return NEWTON_BUDGET
 
+    def function_of(self, subject: Subject) -> str | None:
+        """A single step is timed without a rollout."""
+        names = ["dae_step", "dae_rollout"] if self.steps == 1 else ["dae_rollout", "dae_step"]
+        return next((name for name in names if name in subject.functions), None)
 
-@dataclass(frozen=True, kw_only=True)
-class ReactionDiffusion(Rollout):
-    """Fisher-KPP, u_t = D u_xx + r u (1 - u), whose two boundary values are the algebraic unknowns.
-
-    A wider state is a longer line at the same spacing, so the stiffness does not change with the width.
-    """
-
-    name = "reaction-diffusion"
-    spacing = 0.25
-
-    def draw(self, random: np.random.Generator) -> tuple[Arrays, Arrays]:
-        n = self.width - 2
-        parameters = {
-            "diffusion": np.ones(1),
-            "growth": random.uniform(0.5, 1.5, n),
-            "ends": np.array([0.9, 0.1]),
+    def modes(self, subject: Subject) -> dict[str, Mode]:
+        """A DAE subject's modes are mostly its tableaux, so here it also gets one for each linear solver."""
+        function, constrained = self.function_of(subject), self.equations.equations.constraint is not None
+        if not function or (self._time_dependent and not subject.offers(function, "time_dependent")):
+            return {}
+        declared = {
+            name: mode
+            for name, mode in subject.modes_of(function).items()
+            if (NO_CONSTRAINTS not in mode.traits if constrained else PURE_ODE not in subject.lacks)
         }
-        return parameters, self._with_start(parameters, {}, random.uniform(size=(self.batch, n)), 2)
+        usual_modes = self._nearest(
+            {name: mode for name, mode in declared.items() if TUNED not in mode.traits}
+        )
+        tuned = self._nearest({name: mode for name, mode in declared.items() if TUNED in mode.traits})
+        if not usual_modes:
+            return tuned
+        usual = next(iter(usual_modes.values()))
+        keywords = {name: value for name, value in usual.items() if name != "linear_solver"}
+        option = inspect.signature(subject.functions[function]).parameters.get("linear_solver")
+        variants = (
+            {}
+            if option and option.default is option.empty
+            else {"auto": Mode(keywords, tableau=usual.tableau)}
+        )
+        for solver, traits in {"dense": [], "gmres": [MATRIX_FREE]}.items() if option else ():
+            variants[solver] = Mode(
+                keywords | {"linear_solver": solver}, traits=traits, tableau=usual.tableau
+            )
+        return variants | usual_modes | tuned
 
-    def dynamics(self, ops: Ops, y: Array, z: Array, arrays: Arrays) -> Array:
-        u = ops.xp.concatenate([z[..., :1], y, z[..., 1:]], axis=-1)
-        curvature = (u[..., :-2] - 2 * y + u[..., 2:]) / self.spacing**2
-        return arrays["diffusion"] * curvature + arrays["growth"] * y * (1 - y)
+    def _nearest(self, modes: dict[str, Mode]) -> dict[str, Mode]:
+        return {name: mode for name, mode in modes.items() if mode.method.name == self.tableau} or modes
 
-    def constraint(self, ops: Ops, y: Array, z: Array, arrays: Arrays) -> Array:
-        return z - arrays["ends"]
+    def in_mode(self, mode: Mode) -> "Rollout":
+        """A subject without this tableau is held to the reference for its own."""
+        own = mode.method.own or mode.method.name
+        return self if own == self.tableau else replace(self, tableau=own)
 
-    def stiff_rates(self, arrays: Arrays) -> Array:
-        angles = np.pi * np.arange(1, self.width - 1) / (self.width - 1)
-        return arrays["diffusion"].real * (2 * np.cos(angles) - 2) / self.spacing**2
+    def draw(self, rng: np.random.Generator) -> tuple[Named, Named]:
+        dae = self.equations
+        if self._sized:
+            params, fixed, y0, guess = dae.draw(rng, self.width, self.batch)
+            times = self.step_size * np.arange(self.steps + 1)
+        else:
+            params, fixed = {name: np.asarray(value, float) for name, value in dae.parameters.items()}, {}
+            y0, guess = np.array([dae.differential], float), np.array([dae.algebraic], float)
+            times = np.array(dae.times or np.linspace(0, dae.end, self.steps + 1), float)
 
-    def modes(self, y: Array) -> Array:
-        from scipy.fft import dst
+        def violation(z: np.ndarray) -> np.ndarray:
+            arguments = numpy_namespace(), (*params.values(), *fixed.values()), 0.0
+            return np.array([dae.equations.constraint(*arguments, *row) for row in zip(y0, z, strict=True)])
 
-        return dst(y, type=1, norm="ortho")
+        inputs = {"z0": find_root(violation, guess) if guess.size else guess, "times": times}
+        inputs["fixed"] = tuple(fixed.values())
+        return (params, inputs | {"y0": y0}) if params else ({"y0": y0}, inputs)
+
+    def reference_options(self) -> dict[str, Any]:
+        return {"tableau": self.coefficients, "batched": self._sized}
+
+    def loss(self, xp: Namespace, solve: Solve, params: Params, inputs: Named) -> Array:
+        y0, params = (inputs["y0"], params) if "y0" in inputs else (params[0], ())
+        times, fixed, equations = inputs["times"], inputs["fixed"], self.equations.equations
+        timed, origin = self._time_dependent, times[0]
+
+        def bound(field: Field) -> Any:
+            # A subject that is not told of the time may pass None for it.
+            return lambda params, t, y, z: field(xp, (*params, *fixed), t if timed else origin, y, z)
+
+        fields = bound(equations.dynamics), equations.constraint and bound(equations.constraint)
+        path = solve(*fields, params, y0, inputs["z0"], times, **({"time_dependent": True} if timed else {}))
+        squares = sum((path[part][1:] ** 2).sum() for part in ("differential", "algebraic"))
+        return squares / ((len(times) - 1) * self.batch)

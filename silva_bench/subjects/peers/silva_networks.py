@@ -11,7 +11,20 @@ from torch.nn.functional import linear
 from silva_bench.subjects import subject
 from silva_bench.subjects.dae_signatures import PURE_ODE, rollout_of
 from silva_bench.subjects.modes import ACCELERATED, MATRIX_FREE, ONE_EVALUATION, USES_HISTORY, Mode
+from silva_bench.subjects.peers.tuning import RACED_TABLEAUX, RIDGE, Choices, Difficulty, tuned_modes
 from silva_reference import tableaux
+
+# Its GMRES does not restart, and solves its least-squares problem afresh at every step.
+GMRES_ITERATIONS = 300
+# It builds a dense Jacobian by one backward pass for each row, which only pays on narrow states.
+DENSE_UNKNOWNS = 16
+SOLVERS = ("picard", "anderson", "broyden")
+RELATIVE = {
+    "ridge": RIDGE,
+    "stop_mode": "relative",
+    "backward_stop_mode": "relative",
+    "anderson_batch_dims": 0,
+}
 
 
 class Layer(torch.nn.Module):
@@ -49,7 +62,9 @@ def fixed_point(
     settings |= {"alpha": damping, "history": history, "backward_max_iter": backward_max_iter or max_iter}
     settings |= {"neumann_terms": terms, "phantom_steps": steps, "phantom_tau": tau}
     # Its Broyden solves one coupled system only.
-    settings["anderson_batch_dims"] = int(z0.ndim > 1 and settings.get("solver") != "broyden")
+    settings.setdefault("anderson_batch_dims", int(z0.ndim > 1 and settings.get("solver") != "broyden"))
+    if settings.get("backward_solver") == "gmres":
+        settings["backward_max_iter"] = min(settings["backward_max_iter"], GMRES_ITERATIONS)
     config = _config(tol, max_iter, backward_mode=backward, shine_refine_steps=refine_steps, **settings)
     result = silva.solve_equilibrium(partial(f, params), z0, config, params=params)
     info = result.info
@@ -80,17 +95,22 @@ def physics_loss(
     tol: float,
     max_iter: int,
     derivative_mode: Any,
+    solver_settings: Any = None,
     **settings: Any,
 ) -> dict[str, Any]:
     (points, width), outputs = z0.shape, settings["initial_state"].shape[-1]
     layers: Any = {"transition": Layer(transition, params), "readout": Layer(readout, params)}
-    config = _config(tol, max_iter, anderson_batch_dims=1)
+    config = _config(tol, max_iter, **solver_settings or {"anderson_batch_dims": 1})
     model = silva.SILVAPhysicsInformedEquilibrium(
         width, outputs, derivative_mode=derivative_mode, derivative_tol=tol, config=config, **layers
     )
+
+    def watch_forward(module: Any, arguments: Any, result: Any) -> None:
+        if hasattr(result, "solver_result") and not result.solver_result.converged:
+            raise RuntimeError("the forward solve did not converge")
+
     # `physics_loss` does not show the forward solve's status.
-    if not model(times, return_result=True).solver_result.converged:
-        raise RuntimeError("the forward solve did not converge")
+    model.register_forward_hook(watch_forward)
     # Conventions, not faults: it averages over components, and sums the Jacobian term over points.
     terms = model.physics_loss(
         times, dynamics, jacobian_weight=jacobian_weight / points / outputs, **settings
@@ -114,10 +134,16 @@ def dae_step(
     damping: float = 1.0,
     ridge: float = 1e-6,
     linear_solver: str = "dense",
+    **settings: Any,
 ) -> dict[str, Any]:
     method = tableaux.tableau(tableau)
     a, b, c = (torch.tensor(part) for part in (method.a, method.b, method.c))
-    settings: Any = {"damping": damping, "ridge": ridge, "linear_solver": linear_solver, "linear_tol": tol}
+    settings = {
+        "damping": damping,
+        "ridge": ridge,
+        "linear_solver": linear_solver,
+        "linear_tol": tol,
+    } | settings
     # The layer stores its tableau in the default dtype, so a float64 user sets that first.
     default = torch.get_default_dtype()
     torch.set_default_dtype(y.dtype)
@@ -161,6 +187,24 @@ def adversarial_loss(discriminator: Any, params: Any, residual: Any, **options: 
     return vars(silva.silva_adversarial_residual_loss(judge, residual, **options))
 
 
+def choices(function: str, cell: Difficulty) -> Choices:
+    dense = ["dense"] * (cell.unknowns <= DENSE_UNKNOWNS)
+    # Its Broyden forgets everything once the history is full, so it is first tried with a long one.
+    histories = [20, 10, 5] if cell.slow else [20, 5]
+    return {
+        "fixed_point": {"solver": SOLVERS, "backward_solver": [*SOLVERS, "gmres"], "history": histories},
+        # Its loop over the points takes nearly all the time, so the forward solver is not searched.
+        "physics_loss": {"derivative_mode": [*dense, "matrix_free"]},
+        "dae_rollout": {"linear_solver": [*dense, "gmres"]},
+    }[function]  # type: ignore[return-value]
+
+
+TUNED_STAGES = tuned_modes(
+    # Newton's corrections need not be exact: this is the library's own linear tolerance.
+    {"ridge": 0.0, "linear_tol": 1e-6, "linear_max_iter": GMRES_ITERATIONS},
+    tableau=RACED_TABLEAUX,
+    linear_solver=["dense", "gmres"],
+)
 DAE_MODES = {
     "backward-euler": {"tableau": "backward-euler"},
     "gauss-2": {"tableau": "gauss-2"},
@@ -184,12 +228,17 @@ SUBJECT = subject(
             "broyden": Mode({"solver": "broyden"}, traits=[ACCELERATED, USES_HISTORY]),
         }
         | {name: {"backward": name} for name in ("jfb", "neumann", "phantom", "unrolled")}
-        | {"shine": Mode({"backward": "shine", "solver": "broyden"}, traits=[ACCELERATED])},
+        | {"shine": Mode({"backward": "shine", "solver": "broyden"}, traits=[ACCELERATED])}
+        | tuned_modes(RELATIVE, solver=SOLVERS, backward_solver=[*SOLVERS, "gmres"], history=[20, 10, 5]),
         "physics_loss": {
             "dense": {"derivative_mode": "dense"},
             "matrix-free": Mode({"derivative_mode": "matrix_free"}, traits=[MATRIX_FREE]),
+            **tuned_modes(
+                {"solver_settings": RELATIVE | {"backward_solver": "picard"}},
+                derivative_mode=["dense", "matrix_free"],
+            ),
         },
         "dae_step": DAE_MODES,
-        "dae_rollout": DAE_MODES,
+        "dae_rollout": DAE_MODES | TUNED_STAGES,
     },
 )
