@@ -167,7 +167,8 @@ class Arrays(ABC):
 
 def total(loss: Any) -> Array:
     """The scalar that a `Build`'s loss stands for."""
-    return (sum(loss.values()) if isinstance(loss, Mapping) else loss).reshape(())
+    summed: Array = sum(loss.values()) if isinstance(loss, Mapping) else loss
+    return summed.reshape(())
 
 
 @cache

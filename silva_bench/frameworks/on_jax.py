@@ -100,7 +100,7 @@ class FrameworkArrays(Arrays):
 
             @jax.value_and_grad
             def both(leaves: list[Array], *inputs: Tree) -> Array:
-                return total(loss(equinox.combine(structure.unflatten(leaves), rest), *inputs))
+                return total(loss(equinox.combine(jax.tree.unflatten(structure, leaves), rest), *inputs))
 
             arguments = jax.block_until_ready((jax.device_put(leaves), *inputs))
             if jit:
@@ -152,7 +152,7 @@ class _Program:
     def __call__(self) -> Tree:
         if self.compiled is None:
             self._trace()
-        return self.outputs.unflatten(jax.block_until_ready(self.compiled(*self.arguments)))
+        return jax.tree.unflatten(self.outputs, jax.block_until_ready(self.compiled(*self.arguments)))
 
     def _trace(self) -> None:
         traced, shapes = jax.make_jaxpr(self.function, return_shape=True)(*self.inputs)

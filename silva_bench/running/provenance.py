@@ -47,8 +47,12 @@ def commit() -> str | None:
     """The commit of the project in the working directory, if it is under git."""
     if not shutil.which("git"):
         return None
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+    # Not `git describe --dirty`, which rewrites the index, and leaves its lock behind if that write fails.
+    head, changes = (
+        subprocess.run(["git", "--no-optional-locks", *words], capture_output=True, text=True).stdout.strip()
+        for words in (["rev-parse", "--verify", "HEAD"], ["status", "--porcelain", "--untracked-files=no"])
+    )
+    return f"{head}-dirty" if head and changes else head or None
 
 
 def cores() -> int:

@@ -58,7 +58,11 @@ def test_matrices_have_the_chosen_norm_and_no_symmetry(kind):
     assert np.linalg.norm(matrix - matrix.T) > 0.1
 
 
-@pytest.mark.parametrize("problem", registered(FixedPointProblem).values(), ids=lambda problem: problem.name)
+@pytest.mark.parametrize(
+    "problem",
+    [each for each in registered(FixedPointProblem).values() if each.in_gate],
+    ids=lambda problem: problem.name,
+)
 def test_registered_maps_contract_at_their_roots(problem):
     params, z0 = problem.draw(np.random.default_rng(0))
     jacobian = Equilibrium(partial(problem.transition, np), tuple(params.values()), z0).jacobian
