@@ -51,6 +51,19 @@ class Backend(Protocol):
         Ask outside `detached`, and keep the answer for the backward pass, when the settings may differ.
         """
 
+    def user_function(self, function: Map, example: Array) -> Map:
+        """A user's map of arrays like `example`, made one and the same function throughout a solve.
+
+        Call this once, outside `detached`. What the map caches keeps its gradient, it runs under the caller's
+        autocast, and it may write to its argument or return a buffer that it uses again.
+        """
+
+    def as_called(self, function: Callable[..., T]) -> Callable[..., T]:
+        """A user's function of any arguments, kept in the present gradient mode inside `detached`."""
+
+    def undo_autocast(self, array: Array, like: Array) -> Array:
+        """`array` in the dtype of `like`, if autocast gave it another."""
+
     def writes(self, array: Array) -> int:
         """How often the array has been changed in place."""
 
@@ -131,12 +144,21 @@ class Backend(Protocol):
         """The same for the pullback to the last argument, of the value's shape, if that beats `vjp`."""
 
     def detached(self, compute: Callable[[], T]) -> T:
-        """Run `compute` out of sight of differentiation."""
+        """Run `compute` out of sight of differentiation and of autocast."""
 
-    def implicit(self, function: Map, solution: Array, solve: AdjointSolve, *, fixed_point: bool) -> Array:
+    def implicit(
+        self,
+        function: Map,
+        solution: Array,
+        solve: AdjointSolve,
+        *,
+        fixed_point: bool,
+        inspect: Callable[[Array], None] | None = None,
+    ) -> Array:
         """Give a fixed point or a root of `function` its derivatives, at every order.
 
         With J the Jacobian of `function`, `solve` inverts I - J for a fixed point and -J for a root.
+        Where the derivatives come from a new call of `function`, as on torch, `inspect` is given its value.
         """
 
     def guard(self, value: Array, failed: Array, fail: Callable[..., None], *evidence: Array) -> Array:

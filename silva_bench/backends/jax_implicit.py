@@ -20,7 +20,14 @@ def detached(compute: Callable[[], T]) -> T:
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
-def implicit(function: Map, solution: Array, solve: AdjointSolve, *, fixed_point: bool) -> Array:
+def implicit(
+    function: Map,
+    solution: Array,
+    solve: AdjointSolve,
+    *,
+    fixed_point: bool,
+    inspect: Callable[[Array], None] | None = None,
+) -> Array:
     evaluate, captured = closure_free(function, solution)
 
     def linear_solve(point: Array, rhs: Array) -> Array:

@@ -49,6 +49,23 @@ def rounding_unit(like: Array) -> float:
     return max(unit, TF32_EPSILON if jax.default_backend() == "gpu" else float(jnp.finfo(jnp.bfloat16).eps))
 
 
+def user_function(function: Map, example: Array) -> Map:
+    # What the function makes on first use, a cache or Flax's parameters, must not belong to an inner trace.
+    function(example)
+    evaluate, captured = closure_free(function, example)
+    return lambda z: (
+        evaluate(captured, z) if (z.shape, z.dtype) == (example.shape, example.dtype) else function(z)
+    )
+
+
+def as_called(function: Callable[..., T]) -> Callable[..., T]:
+    return function
+
+
+def undo_autocast(array: Array, like: Array) -> Array:
+    return array
+
+
 def writes(array: Array) -> int:
     return 0
 

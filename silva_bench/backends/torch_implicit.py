@@ -1,16 +1,19 @@
 """Implicit derivatives on torch, at every order and for tensors that a function merely captures."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch.autograd import forward_ad
-from torch.autograd.function import BackwardCFunction
-from torch.overrides import TorchFunctionMode
 
 from silva_bench.backends.base import AdjointSolve, Array, Map
-from silva_bench.backends.torch_products import pull_back, vjp
+from silva_bench.backends.torch_captures import Captures, cut_history, matching
+from silva_bench.backends.torch_graphs import Saved
+from silva_bench.backends.torch_products import pull_back, twice_differentiable, vjp
+from silva_bench.backends.torch_settings import uncompiled, without_autocast
 
 T = TypeVar("T")
 
@@ -19,63 +22,96 @@ def detached(compute: Callable[[], T]) -> T:
     if forward_ad._current_level >= 0:
         raise NotImplementedError("torch's forward mode cannot pass an implicit solve; use reverse mode")
     with torch.no_grad(), np.errstate(all="ignore"):
-        return compute()
+        return without_autocast(compute)
 
 
-class _Captures(TorchFunctionMode):
-    """Notes each differentiable tensor that a function takes from outside, and swaps in its stand-in."""
+@dataclass(frozen=True)
+class _Equation:
+    """A function, the solver of its linear systems, and what one evaluation at the solution showed."""
 
-    def __init__(self, argument: Array, stand_ins: dict[int, Array]) -> None:
-        self.stand_ins = stand_ins
-        self.inside = {id(argument): argument}
-        self.outside: dict[int, Array] = {}
+    function: Map
+    solve: AdjointSolve
+    outside: Sequence[Array]
+    leaves: Sequence[Array | None]
+    """For each outside tensor that requires a gradient, the leaf that stood in for it, if any did."""
+    escapes: bool
+    """Whether the evaluation also reached the outside directly."""
+    half: torch.dtype | None
+    saved: Saved
 
-    def _visit(self, value: Any) -> Any:
-        if type(value) in (tuple, list):
-            return type(value)(map(self._visit, value))
-        if isinstance(value, torch.Tensor) and id(value) not in self.inside and value.requires_grad:
-            self.outside[id(value)] = value
-            return self.stand_ins.get(id(value), value)
-        return value
+    def adjoint(self, point: Array, value: Array, cotangent: Array) -> Array:
+        def product(vector: Array) -> Array:
+            return pull_back([value], [point], [vector])[0]
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*self._visit(args), **{name: self._visit(v) for name, v in (kwargs or {}).items()})
-        for value in result if isinstance(result, tuple | list) else (result,):
-            if isinstance(value, torch.Tensor) and id(value) not in self.outside:
-                self.inside[id(value)] = value
-        return result
+        def scaled_product(vector: Array) -> Array:
+            # float16 holds neither a scaled loss's cotangent nor a solver's small corrections.
+            scale = torch.ldexp(vector.new_ones(()), vector.abs().amax(-1, keepdim=True).frexp().exponent - 1)
+            return product(vector / scale) * scale
 
+        def solve(rhs: Array) -> Array:
+            return self.solve(scaled_product if self.half == torch.float16 else product, rhs, True)
 
-def _escapes(value: Array, boundary: list[Array], inside: dict[int, Array], hidden: bool = False) -> bool:
-    """Whether the graph of `value` reaches an outside leaf other than through `boundary`.
+        if math.isfinite(cotangent.sum()):
+            return solve(cotangent)
+        # An overflow in the loss is not a failed solve: a GradScaler waits for it in the gradients.
+        finite = cotangent.isfinite().all(-1, keepdim=True)
+        return torch.where(finite, solve(torch.where(finite, cotangent, 0)), torch.nan)
 
-    With `hidden`, a custom function counts too: like a reentrant checkpoint, it may hold leaves of its own.
-    """
-    seen = {None, *(tensor.grad_fn for tensor in boundary)}
-    pending = [value.grad_fn]
-    while pending:
-        node = pending.pop()
-        if node not in seen:
-            seen.add(node)
-            if hasattr(node, "variable") and id(node.variable) not in inside:
-                return True
-            if hidden and isinstance(node, BackwardCFunction):
-                return True
-            pending.extend(parent for parent, _ in node.next_functions)
-    return False
+    def gradients(self, value: Array, adjoint: Array) -> list[Array]:
+        leaves = [leaf for leaf in self.leaves if leaf is not None]
+        found = iter(pull_back([value], leaves, [adjoint]) if leaves else ())
+        return [None if leaf is None else next(found) for leaf in self.leaves]
+
+    def differentiable_gradients(
+        self, solution: Array, value: Array, cotangent: Array, adjoint: Array
+    ) -> list[Array]:
+        """The recorded `value` holds the solution constant, so these come from a new evaluation."""
+        # Stand-ins keep its derivatives partial.
+        argument = solution.view_as(solution)
+        stand_ins = [tensor.view_as(tensor) if tensor.requires_grad else tensor for tensor in self.outside]
+        captured = [tensor for tensor in stand_ins if tensor.requires_grad]
+        escaped = []
+
+        def evaluate() -> Array:
+            with Captures(argument, matching(self.outside, stand_ins)) as mode:
+                again = self.function(argument)
+            escaped.append(mode.escapes(again, [argument, *captured]))
+            return again
+
+        def as_recorded(z: Array) -> Array:
+            with Captures(z, matching(self.outside, self.outside)):
+                return self.function(z)
+
+        again, custom = twice_differentiable(evaluate)
+        if any(escaped) or self._differs(again.detach(), value.detach(), solution.detach()):
+            raise NotImplementedError(
+                "higher derivatives need to evaluate the function again with its captured tensors visible, "
+                "but it has changed since the solve, is random, or passes them straight to TorchScript or "
+                "a custom autograd.Function"
+            )
+        adjoint = implicit(
+            lambda u: cotangent + vjp(as_recorded, solution)[1](u),
+            adjoint,
+            lambda product, rhs, transposed: self.solve(product, rhs, not transposed),
+        )
+        return pull_back([again], captured, [adjoint], custom) if captured else []
+
+    def _differs(self, again: Array, value: Array, solution: Array) -> bool:
+        """By rows and beyond rounding, since another kernel, or the same on a GPU, sums in another order."""
+        size = torch.maximum(value.abs(), solution.abs()).amax(-1, keepdim=True)
+        return bool(((again - value).abs() > torch.finfo(self.half or value.dtype).eps ** 0.5 * size).any())
 
 
 class _Implicit(torch.autograd.Function):
     """Returns the solution, and sends the adjoint into the one recorded evaluation of the function."""
 
     @staticmethod
-    def forward(
-        ctx: Any, function: Map, solve: AdjointSolve, point: Array, value: Array, *captured: Array
-    ) -> Array:
-        solution = point.clone()
-        # Under saved-tensor hooks, what comes back from saving is not the object that the function uses.
-        ctx.function, ctx.solve, ctx.originals = function, solve, captured
-        ctx.save_for_backward(solution, point, value, *captured)
+    def forward(ctx: Any, equation: _Equation, point: Array, value: Array, *captured: Array) -> Array:
+        solution = point.detach()
+        ctx.equation = equation
+        # The caller's hooks get what the evaluation saved here, where it is unpacked only once.
+        ctx.save_for_backward(solution, point, value, *equation.saved.tensors)
+        equation.saved.tensors = []
         return solution
 
     @staticmethod
@@ -84,38 +120,37 @@ class _Implicit(torch.autograd.Function):
             raise NotImplementedError(
                 "batched gradients cannot pass an implicit solve; set vectorize or is_grads_batched to False"
             )
-        solution, point, value, *captured = ctx.saved_tensors
-        adjoint = detached(lambda: ctx.solve(lambda v: pull_back([value], [point], [v])[0], cotangent, True))
+        equation = ctx.equation
+        solution, point, value, *equation.saved.tensors = ctx.saved_tensors
+        adjoint = detached(lambda: equation.adjoint(point, value, cotangent))
         if not torch.is_grad_enabled():
-            return None, None, None, adjoint, *[None] * len(captured)
-
-        # The recorded evaluation holds the solution constant, so a gradient that will be differentiated
-        # again comes from a new one. Stand-ins keep its derivatives partial.
-        argument, *stand_ins = (tensor.view_as(tensor) for tensor in (solution, *captured))
-        with _Captures(argument, dict(zip(map(id, ctx.originals), stand_ins, strict=True))) as mode:
-            again = ctx.function(argument)
-        same = torch.allclose(again, value, atol=0, equal_nan=True)
-        if not same or _escapes(again, [argument, *stand_ins], mode.inside):
-            raise NotImplementedError(
-                "higher derivatives need to evaluate the function again with its captured tensors visible, "
-                "but it has changed since the solve, is random, or passes them straight to TorchScript or "
-                "a custom autograd.Function"
-            )
-        function, solve = ctx.function, ctx.solve
-        adjoint = implicit(
-            lambda u: cotangent + vjp(function, solution)[1](u),
-            adjoint,
-            lambda product, rhs, transposed: solve(product, rhs, not transposed),
-        )
-        return None, None, None, None, *(pull_back([again], stand_ins, [adjoint]) if stand_ins else ())
+            return None, None, adjoint if equation.escapes else None, *equation.gradients(value, adjoint)
+        gradients = without_autocast(equation.differentiable_gradients, solution, value, cotangent, adjoint)
+        return None, None, None, *gradients
 
 
-def implicit(function: Map, solution: Array, solve: AdjointSolve, *, fixed_point: bool = True) -> Array:
+def implicit(
+    function: Map,
+    solution: Array,
+    solve: AdjointSolve,
+    *,
+    fixed_point: bool = True,
+    inspect: Callable[[Array], None] | None = None,
+) -> Array:
     if not torch.is_grad_enabled():
         return solution
-    point = solution.detach().requires_grad_()
-    with _Captures(point, {}) as mode:
+    point, saved = solution.detach().requires_grad_(), Saved()
+    with uncompiled(), saved.collecting(), Captures(point, cut_history) as mode:
         value = function(point)
-    if not _escapes(value, [], mode.inside, hidden=True):
+    if inspect is not None:
+        detached(lambda: inspect(value.detach()))
+    captured = [tensor for tensor in mode.outside if tensor.requires_grad]
+    leaves = [
+        None if mode.stand_ins[id(tensor)] is tensor else mode.stand_ins[id(tensor)] for tensor in captured
+    ]
+    escapes = mode.escapes(value, [leaf for leaf in leaves if leaf is not None], hidden=True)
+    if not escapes and all(leaf is None for leaf in leaves):
         return solution
-    return _Implicit.apply(function, solve, point, value, *mode.outside.values())
+    equation = _Equation(function, solve, mode.outside, leaves, escapes, mode.half, saved)
+    # A copy, which the caller may change in place.
+    return _Implicit.apply(equation, point, value, *captured).clone()

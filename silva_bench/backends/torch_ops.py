@@ -11,11 +11,13 @@ from torch.utils import _pytree as pytree
 
 from silva_bench.backends.base import Array
 from silva_bench.backends.torch_implicit import detached, implicit
-from silva_bench.backends.torch_precision import rounding_unit
 from silva_bench.backends.torch_products import linearize, vjp
+from silva_bench.backends.torch_settings import rounding_unit, undo_autocast
 from silva_bench.backends.torch_specialize import repeat_roughly, replay, replay_pullback, specialize
+from silva_bench.backends.torch_user import as_called, user_function
 
 __all__ = [
+    "as_called",
     "detached",
     "implicit",
     "linearize",
@@ -24,6 +26,8 @@ __all__ = [
     "replay_pullback",
     "rounding_unit",
     "specialize",
+    "undo_autocast",
+    "user_function",
     "vjp",
 ]
 
@@ -51,7 +55,14 @@ def writes(array: Array) -> int:
     return 0 if array.is_inference() else array._version
 
 
+def _holds_tensor(values: Any) -> bool:
+    return any(map(_holds_tensor, values)) if isinstance(values, list | tuple) else torch.is_tensor(values)
+
+
 def constant(values: Any, like: Array) -> Array:
+    if isinstance(values, list | tuple) and _holds_tensor(values):
+        # as_tensor would read their numbers and drop their graphs.
+        return torch.stack([constant(value, like) for value in values])
     return torch.as_tensor(values, dtype=like.dtype, device=like.device)
 
 

@@ -4,17 +4,34 @@ A product is differentiable if gradients are enabled both where it is made and w
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
-from torch.autograd.graph import _engine_run_backward
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.autograd.graph import Node, _engine_run_backward
 
 from silva_bench.backends.base import Array, Map
+from silva_bench.backends.torch_graphs import (
+    differentiable_backward,
+    is_custom,
+    is_fused_attention,
+    next_node_number,
+    past_hooks,
+    walk,
+)
+from silva_bench.backends.torch_settings import uncompiled, unfused_attention
 from silva_bench.errors import InputError
 
 
-def pull_back(outputs: Sequence[Array], inputs: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
-    """`torch.autograd.grad` that keeps the graph, and gives zeros where nothing depends on an input."""
+def pull_back(
+    outputs: Sequence[Array],
+    inputs: Sequence[Array],
+    cotangents: Sequence[Array],
+    custom: Sequence[Node] = (),
+) -> list[Array]:
+    """`torch.autograd.grad` that keeps the graph, and gives zeros where nothing depends on an input.
+
+    `custom` are the graph's nodes whose backward is the user's own.
+    """
     live = [
         (y, seed) for y, seed in zip(outputs, cotangents, strict=True) if seed is not None and y.requires_grad
     ]
@@ -22,7 +39,8 @@ def pull_back(outputs: Sequence[Array], inputs: Sequence[Array], cotangents: Seq
     if live:
         ends, seeds = zip(*live, strict=True)
         if torch.is_grad_enabled():
-            gradients = torch.autograd.grad(ends, inputs, seeds, create_graph=True, allow_unused=True)
+            with past_hooks(), differentiable_backward(custom):
+                gradients = torch.autograd.grad(ends, inputs, seeds, create_graph=True, allow_unused=True)
         else:
             # Inside a solve, the public function's argument checks would cost as much as a small product.
             gradients = _engine_run_backward(
@@ -31,30 +49,47 @@ def pull_back(outputs: Sequence[Array], inputs: Sequence[Array], cotangents: Seq
     return [torch.zeros_like(x) if g is None else g for x, g in zip(inputs, gradients, strict=True)]
 
 
-def _record(function: Callable[..., Array], primals: Sequence[Array]) -> tuple[Array, list[Array]]:
+class Recording(NamedTuple):
+    value: Array
+    custom: list[Node]
+
+
+def twice_differentiable(evaluate: Callable[[], Array]) -> Recording:
+    """Record `evaluate()` without the kernels that have no second derivative."""
+    with torch.enable_grad(), uncompiled(), past_hooks():
+        since, value = next_node_number(), evaluate()
+        nodes = [node for node in walk([value], since) if node._sequence_nr() >= since]
+        if any(map(is_fused_attention, nodes)):
+            # The choice of kernel is process-wide, so it is touched only for those who need it.
+            with unfused_attention:
+                since, value = next_node_number(), evaluate()
+            nodes = [node for node in walk([value], since) if node._sequence_nr() >= since]
+    return Recording(value, list(filter(is_custom, nodes)))
+
+
+def _record(function: Callable[..., Array], primals: Sequence[Array]) -> tuple[Recording, list[Array]]:
     if torch.is_inference_mode_enabled():
         raise InputError(
             "this solve needs Jacobian products: use torch.no_grad(), not torch.inference_mode()"
         )
     connected = torch.is_grad_enabled()
-    # The fused attention kernels have no second derivative.
-    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
+    with torch.enable_grad():
         # A fresh node for each argument makes the derivative partial, even if `function` also captures it.
         inputs = [
             x.view_as(x) if connected and x.requires_grad else x.detach().requires_grad_() for x in primals
         ]
-        return function(*inputs), inputs
+    return twice_differentiable(lambda: function(*inputs)), inputs
 
 
 def vjp(function: Map, primal: Array) -> tuple[Array, Map]:
-    value, inputs = _record(function, [primal])
-    return value, lambda cotangent: pull_back([value], inputs, [cotangent])[0]
+    (value, custom), inputs = _record(function, [primal])
+    return value, lambda cotangent: pull_back([value], inputs, [cotangent], custom)[0]
 
 
 def linearize(function: Callable[..., Array], *primals: Array) -> tuple[Array, Callable[..., Array]]:
-    value, inputs = _record(function, primals)
+    (value, custom), inputs = _record(function, primals)
     with torch.enable_grad():
         # The pullback is linear in its seed, so its own pullback is the Jacobian-vector product.
         seed = torch.zeros_like(value).requires_grad_()
-        pulled = pull_back([value], inputs, [seed])
+        pulled = pull_back([value], inputs, [seed], custom)
     return value, lambda *tangents: pull_back(pulled, [seed], tangents)[0]

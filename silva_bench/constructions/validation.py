@@ -63,6 +63,8 @@ def require_like(
     # This runs at every evaluation of a user's function, so the usual case comes first.
     if shape is None and type(array) is type(like) and (array.shape, array.dtype) == (like.shape, like.dtype):
         return array
+    if be.is_array(array):
+        array = be.undo_autocast(array, like)
     require_real(be, name, array, tuple(like.shape) if shape is None else shape)
     if array.dtype != like.dtype:
         raise InputError(f"{name} has dtype {array.dtype} where {like.dtype} is in use; give both one dtype")
