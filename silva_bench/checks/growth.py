@@ -9,7 +9,7 @@ LOOSE = 1e-3
 
 
 def memory_growth(
-    context: CheckContext, quantity: str, small: Call, large: Call, factor: float, power: int
+    context: CheckContext, quantity: str, small: Call, large: Call, factor: float, power: float
 ) -> Record:
     """Memory should grow as `factor**power`. The bound lies halfway, in the exponent, to the next power."""
     # Compiling takes memory of its own; an eager framework only sets itself up, once.

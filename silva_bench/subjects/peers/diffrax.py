@@ -3,10 +3,17 @@
 from typing import Any
 
 import diffrax
+import jax
 import jax.numpy as jnp
 
 from silva_bench.subjects import Mode, subject
-from silva_bench.subjects.modes import CONTINUOUS_ADJOINT, FORWARD_MODE_ONLY, STIFF, SUBLINEAR_MEMORY
+from silva_bench.subjects.modes import (
+    CONTINUOUS_ADJOINT,
+    FORWARD_MODE_ONLY,
+    NO_TIME_GRADIENT,
+    STIFF,
+    SUBLINEAR_MEMORY,
+)
 
 
 def ode_solve(
@@ -24,7 +31,7 @@ def ode_solve(
     """`steps` are "free", or adaptive but "clipped" to the output times, or "fixed" to them."""
     controller: Any = diffrax.PIDController(rtol=tol, atol=tol)
     if steps == "clipped":
-        controller = diffrax.ClipStepSizeController(controller, step_ts=times)
+        controller = diffrax.ClipStepSizeController(controller, step_ts=jax.lax.stop_gradient(times))
     elif steps == "fixed":
         controller, max_iter = diffrax.StepTo(times), len(times)
     states = diffrax.diffeqsolve(
@@ -52,7 +59,8 @@ SUBJECT = subject(
         "ode_solve": {
             "tsit5": Mode(traits=[SUBLINEAR_MEMORY]),
             "tsit5-backsolve": Mode(
-                {"adjoint": diffrax.BacksolveAdjoint}, traits=[CONTINUOUS_ADJOINT, SUBLINEAR_MEMORY]
+                {"adjoint": diffrax.BacksolveAdjoint},
+                traits=[CONTINUOUS_ADJOINT, NO_TIME_GRADIENT, SUBLINEAR_MEMORY],
             ),
             "tsit5-direct": {"adjoint": diffrax.DirectAdjoint},
             "tsit5-forward": Mode({"adjoint": diffrax.ForwardMode}, traits=[FORWARD_MODE_ONLY]),

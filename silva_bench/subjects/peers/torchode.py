@@ -6,7 +6,7 @@ import torch
 import torchode
 
 from silva_bench.subjects import Mode, subject
-from silva_bench.subjects.modes import CONTINUOUS_ADJOINT, SUBLINEAR_MEMORY
+from silva_bench.subjects.modes import CONTINUOUS_ADJOINT, NO_TIME_GRADIENT, SUBLINEAR_MEMORY
 
 
 class Field(torch.nn.Module):
@@ -47,7 +47,9 @@ SUBJECT = subject(
     modes={
         "ode_solve": {
             "tsit5": {},
-            "tsit5-backsolve": Mode({"backsolve": True}, traits=[CONTINUOUS_ADJOINT, SUBLINEAR_MEMORY]),
+            "tsit5-backsolve": Mode(
+                {"backsolve": True}, traits=[CONTINUOUS_ADJOINT, NO_TIME_GRADIENT, SUBLINEAR_MEMORY]
+            ),
         }
     },
 )

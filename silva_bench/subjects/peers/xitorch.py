@@ -38,6 +38,9 @@ class Operator(xitorch.LinearOperator):
         products = [self.matvec(tuple(self.params), vector) for vector in x.reshape(-1, x.shape[-1])]
         return torch.stack(products).reshape(x.shape)
 
+    def _rmv(self, x: Any) -> Any:
+        return torch.func.vjp(self._mv, torch.zeros_like(x))[1](x)[0]
+
     def _getparamnames(self, prefix: str = "") -> list[str]:
         return [f"{prefix}params[{index}]" for index in range(len(self.params))]
 
