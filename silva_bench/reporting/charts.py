@@ -8,9 +8,12 @@ from silva_bench.grouping import grouped
 from silva_bench.reporting.results import Entry
 
 Point = tuple[float, float]
+Series = tuple[str, str]
+"""A subject and a variant, either of which may be empty."""
 Reading = Callable[[Entry], float | None]
 # A diverged value beyond this would overflow the arithmetic of an axis.
 HUGE = 1e100
+MAX_CURVES = 14
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,10 @@ class Curve:
     note: str = ""
     wrong: Sequence[Point] = ()
     """Measured, but with a wrong result: drawn as crosses, off the line."""
+
+    @property
+    def series(self) -> Series:
+        return self.subject, self.variant
 
 
 @dataclass(frozen=True)
@@ -47,8 +54,6 @@ class Chart:
     guides: Sequence[Guide] = ()
     guide_name: str = ""
     """The guides' entry in the legend."""
-    palette: Sequence[str] = ()
-    """Variants in an order that other charts share, so that each keeps its colour."""
     x_marks: Sequence[tuple[float, str]] = ()
     """Labelled vertical lines, on a logarithmic axis."""
     y_marks: Sequence[tuple[float, str]] = ()
@@ -60,8 +65,16 @@ class Chart:
         return all((1 / HUGE if log else -HUGE) < v < HUGE for v, log in zip(point, logarithmic, strict=True))
 
     @property
+    def drawable(self) -> list[Curve]:
+        return [curve for curve in self.curves if any(map(self.shows, (*curve.points, *curve.wrong)))]
+
+    @property
+    def drawn(self) -> list[Curve]:
+        return self.drawable[:MAX_CURVES]
+
+    @property
     def empty(self) -> bool:
-        return not any(self.shows(point) for curve in self.curves for point in (*curve.points, *curve.wrong))
+        return not self.drawable
 
 
 @dataclass(frozen=True, kw_only=True)

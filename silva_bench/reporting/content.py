@@ -41,15 +41,17 @@ class Section:
 
 @dataclass(frozen=True)
 class Problem:
-    """The failures of one subject in one check, told by the first of them."""
+    """The failures of one subject in one check."""
 
     subject: str
     construction: str
     check: str
     where: str
     diagnosis: str
+    """The one that they share, or else the commonest ones, each with its count."""
     count: int
     explanation: str
+    """The first of them in full."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Overview:
     """`passes`, `fails` or `undecided`."""
     headline: str
     subjects: Table
+    caveats: list[str]
+    """What a subject's result does not say."""
     fastest: Table
     footnotes: list[str]
     warnings: list[str]

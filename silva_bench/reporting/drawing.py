@@ -4,7 +4,7 @@ import io
 import math
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from silva_bench.records import BACKENDS
-from silva_bench.reporting.charts import HUGE, Chart, Curve, HeatMap, Point
+from silva_bench.reporting.charts import HUGE, Chart, Curve, HeatMap, Point, Series
+from silva_bench.reporting.looks import COLOURS, DASHES, INK, MARKERS, Look
 from silva_bench.reporting.words import clip
 
-# Okabe and Ito's palette, which stays distinct under colour blindness, less its faint yellow.
-COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-MARKERS = "os^DvP<>ph*d"
-DASHES = ("-", "--", ":", "-.")
-GREY = "#767676"
-MAX_CURVES = 14
+PAPER, MUTED, GREY, BAND, GRID = "#ffffff", "#444444", "#767676", "#c4c4c4", "#e4e4e4"
+# What each becomes under a dark theme. The colours of the series are legible on both.
+DARK = {PAPER: "#0d1117", INK: "#e6edf3", MUTED: "#a9b2bc", BAND: "#4a525c", GRID: "#2a313a"}
 MAX_POINTS = 400
 MIN_TICKS, MAX_TICKS = 3, 7
 # A logarithmic axis spans at least this factor, so that what is flat looks flat.
@@ -34,7 +31,7 @@ SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 WIDTH, AXES_HEIGHT, LEFT, RIGHT, TOP, X_LABELS, LINE = 4.6, 2.4, 0.82, 0.2, 0.55, 0.45, 0.18
 CHARACTER = 0.068
 CROSS: dict[str, Any] = {"linestyle": "", "marker": "x", "markersize": 7, "markeredgewidth": 1.8}
-GUIDE_TEXT: dict[str, Any] = {"color": "#444444", "size": 8, "ha": "right", "va": "center"}
+GUIDE_TEXT: dict[str, Any] = {"color": MUTED, "size": 8, "ha": "right", "va": "center"}
 STYLE = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
@@ -46,9 +43,10 @@ STYLE = {
     "axes.formatter.useoffset": False,
     "xtick.major.size": 0,
     "ytick.major.size": 0,
-    "grid.color": "#e4e4e4",
+    "grid.color": GRID,
+    **dict.fromkeys(["text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"], INK),
     "lines.linewidth": 1.4,
-    "lines.markersize": 4.5,
+    "lines.markersize": 5.2,
     "legend.fontsize": 8,
     "legend.frameon": False,
     "legend.handlelength": 2.6,
@@ -56,31 +54,30 @@ STYLE = {
 }
 
 
-def svg(chart: Chart | HeatMap) -> str:
+def svg(chart: Chart | HeatMap, looks: Mapping[Series, Look]) -> str:
     text = io.StringIO()
     with style.context(["default", STYLE]), warnings.catch_warnings():
         # Text stays text, so the reader's fonts supply what ours lack.
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = _draw_chart(chart) if isinstance(chart, Chart) else _draw_heat_map(chart)
+        figure = _draw_chart(chart, looks) if isinstance(chart, Chart) else _draw_heat_map(chart)
         figure.savefig(text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
-    return _compact(text.getvalue())
+    return _with_dark_theme(_compact(text.getvalue()))
 
 
 def _canvas(chart: Chart | HeatMap, left: float, right: float, height: float, below: float) -> Axes:
     total = TOP + height + X_LABELS + below
     figure = Figure(figsize=(WIDTH, total))
     figure.text(0.02, 1 - 0.2 / total, clip(chart.title, 50), weight="bold", size=10)
-    figure.text(0.02, 1 - 0.38 / total, clip(chart.subtitle, 68), size=8.5, color="#444444")
+    figure.text(0.02, 1 - 0.38 / total, clip(chart.subtitle, 68), size=8.5, color=MUTED)
     return figure.add_axes(
         (left / WIDTH, (X_LABELS + below) / total, 1 - (left + right) / WIDTH, height / total)
     )
 
 
-def _draw_chart(chart: Chart) -> Any:
-    drawable = [curve for curve in chart.curves if any(map(chart.shows, (*curve.points, *curve.wrong)))]
-    shown = drawable[:MAX_CURVES]
-    styles = _styles(shown, chart)
-    legend = _legend(chart, shown, styles, hidden=len(drawable) - len(shown))
+def _draw_chart(chart: Chart, looks: Mapping[Series, Look]) -> Any:
+    shown = chart.drawn
+    styles = [_line_style(chart, looks[curve.series]) for curve in shown]
+    legend = _legend(chart, shown, styles, hidden=len(chart.drawable) - len(shown))
     columns = 2 if max(len(label) for _, label in legend) <= 28 else 1
     rows = [clip(row, 40) for row in chart.rows]
     left = 0.15 + CHARACTER * max(map(len, rows)) if rows else LEFT
@@ -111,30 +108,16 @@ def _draw_chart(chart: Chart) -> Any:
 
 def _guide_style(chart: Chart) -> dict[str, Any]:
     """Among markers a guide is a thin line; under bare lines it is a band that they should stay in."""
-    return {"color": GREY, "linewidth": 0.8} if chart.markers else {"color": "#c4c4c4", "linewidth": 4.5}
+    return {"color": GREY, "linewidth": 0.8} if chart.markers else {"color": BAND, "linewidth": 4.5}
 
 
-def _styles(curves: Sequence[Curve], chart: Chart) -> list[dict[str, Any]]:
-    """Colour and marker go to subjects unless variants are many. The other of the two gets the dashes."""
-    subjects = list(dict.fromkeys(curve.subject for curve in curves))
-    variants = list(dict.fromkeys(curve.variant for curve in curves))
-    by_subject = all(subjects) and len(variants) < len(DASHES) and not chart.palette
-    palette = list(dict.fromkeys([*BACKENDS, *subjects] if by_subject else [*chart.palette, *variants]))
-    styles = []
-    for curve in curves:
-        colour = palette.index(curve.subject if by_subject else curve.variant)
-        # Bare lines that coincide, as two right answers do, differ only by their dashes.
-        by_variant = by_subject and (chart.markers or len(variants) > 1)
-        dash = variants.index(curve.variant) if by_variant else subjects.index(curve.subject)
-        styles.append(
-            {
-                "color": COLOURS[colour % len(COLOURS)],
-                "linestyle": DASHES[dash % len(DASHES)] if chart.lines else "",
-                "marker": MARKERS[(colour + dash // 2) % len(MARKERS)] if chart.markers else "",
-                "markerfacecolor": "white" if dash % 2 else None,
-            }
-        )
-    return styles
+def _line_style(chart: Chart, look: Look) -> dict[str, Any]:
+    return {
+        "color": COLOURS[look.colour],
+        "linestyle": DASHES[look.dashes] if chart.lines else "",
+        "marker": MARKERS[look.marker] if chart.markers else "",
+        "markerfacecolor": PAPER if look.dashes % 2 else None,
+    }
 
 
 def _legend(
@@ -161,7 +144,7 @@ def _columns(chart: Chart, points: Sequence[Point]) -> np.ndarray:
 
 def _draw_marks(axes: Axes, chart: Chart) -> None:
     line: dict[str, Any] = {"color": GREY, "linewidth": 0.9, "zorder": 1}
-    text: dict[str, Any] = {"color": "#444444", "size": 8, "textcoords": "offset points"}
+    text: dict[str, Any] = {"color": MUTED, "size": 8, "textcoords": "offset points"}
     for number, (x, label) in enumerate(chart.x_marks):
         axes.axvline(x, **line)
         where = axes.get_xaxis_transform()
@@ -216,3 +199,13 @@ def _compact(text: str) -> str:
     """Hundredths of a point are enough for a path, and nothing needs the indentation or the DTD."""
     text = re.sub(r"\n\s*", " ", text[text.index("<svg") :]).replace("> <", "><")
     return re.sub(r"<(path|use) [^>]*>", lambda tag: re.sub(r"(\.\d\d)\d+", r"\1", tag[0]), text) + "\n"
+
+
+def _with_dark_theme(text: str) -> str:
+    """The light colours stay as written, for printers and for editors that ignore media queries."""
+    rules = "".join(
+        f'[style*="{paint}: {light}"]{{{paint}:{dark}!important}}'
+        for light, dark in DARK.items()
+        for paint in ("fill", "stroke")
+    )
+    return text.replace("</style>", f"@media screen and (prefers-color-scheme:dark){{{rules}}}</style>", 1)

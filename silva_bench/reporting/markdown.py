@@ -33,9 +33,10 @@ def _blocks(report: Report, with_figures: bool) -> Iterator[str]:
     yield f"{SIGNS[overview.state]} **{markdown_text(overview.headline)}**"
     yield from (f"> **Warning:** {markdown_text(warning)}" for warning in overview.warnings)
     wrong = Table("What is wrong", [*map(_problem_row, overview.problems)])
-    yield from (
-        _table(table) for table in (overview.subjects, trimmed_table(wrong), overview.fastest) if table.rows
-    )
+    if overview.subjects.rows:
+        yield _table(overview.subjects)
+    yield from map(markdown_text, overview.caveats)
+    yield from (_table(table) for table in (trimmed_table(wrong), overview.fastest) if table.rows)
     yield from overview.footnotes
     yield "## Verdicts"
     yield _table(_matrix(report.results))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from statistics import median
 
+from silva_bench.measuring.tables import MISSING
 from silva_bench.reporting.charts import Reading
 from silva_bench.reporting.results import Entry, Results
 
@@ -46,3 +47,10 @@ def time_ms(entry: Entry) -> float | None:
 
 def memory_mb(entry: Entry) -> float | None:
     return entry.peak_bytes and entry.peak_bytes / 1e6
+
+
+def error_text(error: float | None) -> str:
+    """Two digits, written out from 0.01 on."""
+    if error is None:
+        return MISSING
+    return f"{error:#.2g}" if 0.01 <= error < 10 else f"{error:.1e}"

@@ -1,5 +1,6 @@
 """The first screen: whether it passes, what is wrong and where, and what is fastest."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from itertools import chain, zip_longest
@@ -11,12 +12,18 @@ from silva_bench.reporting.content import MAX_CELL, Overview, Problem, trimmed_t
 from silva_bench.reporting.results import Entry, Results
 from silva_bench.reporting.sections.ranking import fastest, footnotes
 from silva_bench.reporting.words import clip, counted, left_out, listing
-from silva_bench.running.explain import report
+from silva_bench.running.explain import bias, percent, report
 
 KNOWN = "known failure"
 FAILING = ("fail", "error")
 OUTCOMES = (*FAILING, KNOWN, "refused", "inconclusive", "pass", "capped", "unsupported")
 """The most serious first."""
+STANDINGS = ("fails", "incomplete", "passes", "known failures", "only timed", "only trained", "undecided")
+"""What may be said of a subject, in the order of the headline."""
+UNVERIFIED = {"bench": "only timed", "train": "only trained"}
+"""These commands compare one answer with the reference, which is no verification."""
+NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
+MAX_DIAGNOSES = 3
 MAX_WARNINGS = 10
 MAX_EXPLANATION = 4000
 
@@ -42,20 +49,21 @@ def tally(entries: Iterable[Entry]) -> str:
 
 def overview(results: Results) -> Overview:
     subjects = grouped(results.entries, lambda entry: entry.label)
-    failing = {label: [entry for entry in entries if entry.blocks] for label, entries in subjects.items()}
-    failing = {label: entries for label, entries in failing.items() if entries}
-    state, headline = _verdict(results, subjects, failing)
+    standings = {label: _standing(entries) for label, entries in subjects.items()}
+    state, headline = _verdict(results, standings)
     rows = [
-        {"Subject": label, "Result": _result(subjects[label]), "Records": tally(subjects[label])}
-        for label in sorted(subjects, key=lambda label: label not in failing)
+        {"Subject": label, "Result": standings[label], "Records": tally(subjects[label])}
+        for label in sorted(subjects, key=lambda label: STANDINGS.index(standings[label]))
     ]
+    failing = grouped((entry for entry in results.entries if entry.blocks), lambda entry: entry.label)
     # Subjects take turns, so that one with many failures does not hide the others.
     problems = filter(None, chain.from_iterable(zip_longest(*map(_problems, failing.values()))))
     winners = trimmed_table(fastest(results))
     return Overview(
         state,
-        clip(headline, MAX_CELL),
+        clip(headline, 2 * MAX_CELL),
         subjects=trimmed_table(Table("Subjects", rows)),
+        caveats=_caveats(results, standings),
         fastest=winners,
         footnotes=footnotes(winners),
         warnings=[clip(warning, 2 * MAX_CELL) for warning in _warnings(results)],
@@ -63,28 +71,59 @@ def overview(results: Results) -> Overview:
     )
 
 
-def _result(entries: list[Entry]) -> str:
+def _standing(entries: list[Entry]) -> str:
     if any(entry.blocks for entry in entries):
         return "fails"
-    return "passes" if any(entry.passed for entry in entries) else "undecided"
+    if any(entry.interrupted for entry in entries):
+        return "incomplete"
+    if any(entry.failed for entry in entries):
+        return "known failures"
+    earned = {UNVERIFIED.get(entry.kind, "passes") for entry in entries if entry.passed}
+    return min(earned, key=STANDINGS.index, default="undecided")
 
 
-def _verdict(
-    results: Results, subjects: dict[str, list[Entry]], failing: dict[str, list[Entry]]
-) -> tuple[str, str]:
+def _verdict(results: Results, standings: dict[str, str]) -> tuple[str, str]:
+    """The state, and a headline that names every subject under its own standing."""
+    groups = grouped(standings, standings.__getitem__)
+    sentences = {
+        name: f"{name.capitalize()}: {listing(groups[name], 5)}" for name in STANDINGS if name in groups
+    }
     total = counted(len(results.entries), "record")
-    if failing:
-        passing = listing((label for label in subjects if _result(subjects[label]) == "passes"), 5)
-        count = sum(map(len, failing.values()))
-        others = f" Passes: {passing}." if passing else ""
-        return "fails", f"Fails: {listing(failing, 5)}, in {count:,} of {total}.{others}"
-    if results.warnings:
-        return "undecided", f"Incomplete: a run stopped early. No failure in its {total} so far."
-    if _result(results.entries) == "undecided":
-        return "undecided", f"Nothing was verified: none of {total} passed or failed."
-    known = sum(entry.failed for entry in results.entries)
-    failures = f"{counted(known, KNOWN)} and no new one" if known else "no failure"
-    return "passes", f"Passes: {listing(subjects, 5)}, with {failures} in {total}."
+    verified = any(entry.passed and entry.kind not in UNVERIFIED for entry in results.entries)
+    failures = sum(entry.failed for entry in results.entries)
+    found = f"{counted(failures, KNOWN)} and no new one" if failures else "no failure"
+    if "fails" in groups:
+        sentences["fails"] += f", in {sum(entry.blocks for entry in results.entries):,} of {total}"
+        state, parts = "fails", [*sentences.values()]
+    elif results.warnings:
+        state, parts = (
+            "undecided",
+            [f"A run stopped early, with {found} in {total} so far", *sentences.values()],
+        )
+    elif verified:
+        state, parts = "passes", [*sentences.values(), f"{found.capitalize()} in {total}"]
+    else:
+        state, parts = (
+            "undecided",
+            ["Nothing was verified", *sentences.values(), f"{found.capitalize()} in {total}"],
+        )
+    return state, ". ".join(parts) + "."
+
+
+def _caveats(results: Results, standings: dict[str, str]) -> list[str]:
+    caveats = []
+    if set(UNVERIFIED.values()) & set(standings.values()):
+        caveats.append("A subject that was only timed or trained has not been through the checks of verify.")
+    biased = grouped((entry for entry in results.entries if entry.passed and bias(entry)), lambda e: e.mode)
+    if biased:
+        largest = [
+            f"{mode} {percent(max(bias(e) or 0.0 for e in same))}" for mode, same in sorted(biased.items())
+        ]
+        caveats.append(
+            "An approximate gradient passes without being exact. "
+            f"Its largest distance from the exact one here: {listing(largest, 8)}."
+        )
+    return [clip(caveat, 2 * MAX_CELL) for caveat in caveats]
 
 
 def _problems(failures: list[Entry]) -> list[Problem]:
@@ -96,18 +135,38 @@ def _problem(same: list[Entry]) -> Problem:
     first = same[0]
     modes = listing(entry.mode for entry in same)
     where = listing(entry.problem for entry in same) + (f", in mode {modes}" if modes else "")
-    diagnosis = first.message or first.verdict
-    if first.quantity and not diagnosis.startswith(first.quantity):
-        diagnosis = f"{first.quantity}: {diagnosis}"
     return Problem(
         first.label,
         first.construction,
         first.check,
         clip(where, 160),
-        clip(diagnosis, 200),
+        _diagnosis(same),
         len(same),
         report(first)[:MAX_EXPLANATION],
     )
+
+
+def _finding(entry: Entry) -> str:
+    """The message, less the part of the quantity that it may name first."""
+    place, _, rest = entry.message.partition(": ")
+    if rest and entry.quantity and place.startswith(entry.quantity):
+        return rest
+    return entry.message or entry.verdict.value
+
+
+def _diagnosis(failures: list[Entry]) -> str:
+    """Says nothing of a record that is not true of it. Diagnoses that differ only in numbers are one kind."""
+    messages = [*map(_finding, failures)]
+    kinds = sorted(
+        grouped(messages, lambda text: NUMBER.sub("…", text)).items(), key=lambda kind: -len(kind[1])
+    )
+    told = [(same[0] if len(set(same)) == 1 else pattern, len(same)) for pattern, same in kinds]
+    if len(told) > 1:
+        commonest = [f"{clip(text, 90)} ({count:,})" for text, count in told[:MAX_DIAGNOSES]]
+        rest = ["…"] * (len(told) > MAX_DIAGNOSES)
+        return f"{len(told):,} diagnoses: {'; '.join(commonest + rest)}"
+    (text, _), (quantity, *others) = told[0], {entry.quantity for entry in failures}
+    return clip(text if others or text.startswith(quantity) else f"{quantity}: {text}", 200)
 
 
 def _warnings(results: Results) -> list[str]:

@@ -8,15 +8,17 @@ from collections.abc import Mapping, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from silva_bench.measuring.tables import Table
-from silva_bench.reporting.content import OPEN_ROWS, Report
+from silva_bench.measuring.tables import Table, megabytes, milliseconds
+from silva_bench.reporting.content import MAX_ROWS, OPEN_ROWS, Report
 from silva_bench.reporting.overview import FAILING, OUTCOMES, matrix_row, outcome
-from silva_bench.reporting.results import Entry
+from silva_bench.reporting.results import Entry, Results
 from silva_bench.reporting.words import clip, counted, slug
-from silva_bench.running.explain import printable
+from silva_bench.running.explain import case_name, errors, printable
 
 NUMBER = re.compile(r"[-+\d.,e]+|never")
 LONG_CELL = 60
+# A row's name takes at most this many columns, or else it would fill a phone's screen.
+MAX_NAME_COLUMNS = 4
 
 
 def page(report: Report) -> str:
@@ -27,11 +29,25 @@ def page(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"slug": slug, "clip": clip, "counted": counted, "column_kinds": _column_kinds}
+    environment.filters |= {"slug": slug, "clip": clip, "counted": counted, "printable": printable}
+    environment.filters |= {"column_kinds": _column_kinds, "name_columns": _name_columns, "named": _named}
     environment.filters["base64"] = lambda text: _base64(text.encode())
     template = environment.get_template("page.html")
-    records = _packed(report.results.entries)
-    return printable(template.render(report=report, records=records, open_rows=OPEN_ROWS))
+    records = _packed(report.results)
+    return printable(template.render(report=report, records=records, open_rows=OPEN_ROWS, max_rows=MAX_ROWS))
+
+
+def _name_columns(table: Table) -> int:
+    """How many of the first columns it takes to tell the rows apart. These stay in view on a phone."""
+    rows = table.cells()
+    counts = range(1, min(MAX_NAME_COLUMNS + 1, len(table.columns)))
+    return max(counts, key=lambda count: len({tuple(row[:count]) for row in rows}), default=1)
+
+
+def _named(cells: Sequence[str], columns: Sequence[str]) -> str:
+    """Away from its column, a bare number needs that column's name."""
+    pairs = zip(cells, columns, strict=True)
+    return ", ".join(f"{column.lower()} {cell}" if NUMBER.fullmatch(cell) else cell for cell, column in pairs)
 
 
 def _column_kinds(table: Table) -> list[str]:
@@ -45,32 +61,44 @@ def _column_kinds(table: Table) -> list[str]:
     return [kind(cells) for cells in zip(*table.cells(), strict=True)]
 
 
-def _packed(entries: Sequence[Entry]) -> str:
+def _packed(results: Results) -> str:
     """Compressed, a large run stays a small file, and no text in it can end the element that holds it."""
     # Each text is stored once and referred to by its position, which also makes the page load sooner.
     texts: dict[str, int] = {}
-    rows = [[texts.setdefault(text, len(texts)) for text in _fields(entry).values()] for entry in entries]
-    columns = list(_fields(entries[0])) if entries else []
-    data = {"outcomes": OUTCOMES, "failing": FAILING, "columns": columns, "texts": list(texts), "rows": rows}
+    rows = [
+        [texts.setdefault(text, len(texts)) for text in _fields(results, entry).values()]
+        for entry in results.entries
+    ]
+    data = {
+        "outcomes": OUTCOMES,
+        "failing": FAILING,
+        "columns": list(_fields(results, results.entries[0])) if rows else [],
+        "texts": [*map(printable, texts)],
+        "rows": rows,
+    }
     return _base64(gzip.compress(json.dumps(data).encode(), compresslevel=4, mtime=0))
 
 
-def _fields(entry: Entry) -> Mapping[str, str]:
-    settings = [f"{name}={value}" for name, value in entry.settings.items()]
+def _fields(results: Results, entry: Entry) -> Mapping[str, str]:
+    # A check of memory compares several peaks.
+    peaks = entry.details.get("peaks", []) if entry.peak_bytes is None else [entry.peak_bytes]
     return {
         "subject": entry.label,
         "construction": entry.construction,
         "problem": entry.problem,
         "row": matrix_row(entry),
         "check": entry.check,
+        "mode": entry.mode,
         "quantity": entry.quantity,
         "outcome": outcome(entry),
-        "case": ", ".join(filter(None, [entry.mode, entry.dtype, *settings, f"seed {entry.seed}"])),
+        "case": case_name(entry),
         "expected": entry.expected,
         "observed": entry.observed,
-        "error": _number(entry.error),
-        "bound": _number(entry.bound),
-        "seconds": _number(entry.seconds),
+        **errors(entry),
+        "bound": "" if entry.bound is None else f"{entry.bound:.3g}",
+        "time": _duration(entry.seconds) and _duration(entry.seconds) + results.on(entry.machine),
+        "first call": _duration(entry.first_call_seconds),
+        "peak memory": " and ".join(f"{megabytes(peak)} MB" for peak in peaks),
         "diagnosis": entry.message,
         "trace": str(entry.details.get("traceback") or entry.details.get("output") or ""),
         "known": entry.known,
@@ -78,8 +106,8 @@ def _fields(entry: Entry) -> Mapping[str, str]:
     }
 
 
-def _number(value: float | None) -> str:
-    return "" if value is None else f"{value:.3g}"
+def _duration(seconds: float | None) -> str:
+    return "" if seconds is None else f"{milliseconds(seconds)} ms"
 
 
 def _base64(data: bytes) -> str:

@@ -24,6 +24,10 @@ class Entry(Record):
     """Runs with the same code, package versions and machine share a number, counted from 1."""
     machine: str
     """Two times are comparable only if this is equal: hardware, device and thread settings."""
+    kind: str
+    """The command that made its run, such as `verify` or `bench`."""
+    interrupted: bool
+    """Its run stopped early, so other cases of this subject may be missing."""
 
     @property
     def passed(self) -> bool:
@@ -53,7 +57,7 @@ class Results:
     def entries(self) -> list[Entry]:
         """Our backends first. A self-test is represented by its conclusions: its cases are meant to fail."""
         found = [
-            (record, environment, _threads(run))
+            (record, environment, run)
             for run, environment in zip(self.runs, self.environments, strict=True)
             for record in run.records
             if not (record.case and run.info.get("kind") == "selftest")
@@ -67,9 +71,11 @@ class Results:
                 **vars(r),
                 label=f"{r.subject} (env {environment})" if r.subject in repeated else r.subject,
                 environment=environment,
-                machine=", ".join(filter(None, [r.hardware, "" if r.device == "cpu" else r.device, threads])),
+                machine=_machine(r, run),
+                kind=str(run.info.get("kind", "")),
+                interrupted=bool(run.warnings),
             )
-            for r, environment, threads in found
+            for r, environment, run in found
         ]
         return sorted(entries, key=lambda entry: (_rank(entry.subject), entry.label))
 
@@ -116,7 +122,10 @@ def _rank(subject: str) -> int:
     return BACKENDS.index(subject) if subject in BACKENDS else len(BACKENDS)
 
 
-def _threads(run: Run) -> str:
+def _machine(record: Record, run: Run) -> str:
     """The count of cores is already part of the hardware."""
     settings: Any = run.info.get("threads") or {}
-    return ", ".join(f"{name}={value}" for name, value in settings.items() if name != "cores")
+    threads = [f"{name}={value}" for name, value in settings.items() if name != "cores"]
+    return ", ".join(
+        filter(None, [record.hardware, "" if record.device == "cpu" else record.device, *threads])
+    )

@@ -7,8 +7,9 @@ from pathlib import Path
 from silva_bench.errors import InputError, require_choice
 from silva_bench.folders import make_writable
 from silva_bench.reporting.charts import Chart, HeatMap
-from silva_bench.reporting.content import Figure, Report
+from silva_bench.reporting.content import Figure, Report, Section
 from silva_bench.reporting.frame import csv_text
+from silva_bench.reporting.looks import choose_looks
 from silva_bench.reporting.markdown import markdown
 from silva_bench.reporting.overview import overview
 from silva_bench.reporting.page import page
@@ -39,6 +40,20 @@ def write_report(runs: Sequence[Path], out: Path, formats: Sequence[str], comman
 
 
 def build_report(results: Results, command: str, *, draw: bool) -> Report:
+    try:
+        built = sections(results)
+        figures = _figures(built) if draw else [[] for _ in built]
+        return Report(results, command, overview(results), list(zip(built, figures, strict=True)))
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        # The run store checks a record's fields, but not what is inside its details and settings.
+        raise InputError(
+            f"these runs hold details or settings that silva-bench does not write ({error!r})"
+        ) from error
+
+
+def _figures(built: Sequence[Section]) -> list[list[Figure]]:
+    """Each section's."""
+    looks = choose_looks(chart for section in built for chart in section.charts if isinstance(chart, Chart))
     names: Counter[str] = Counter()
 
     def figure(chart: Chart | HeatMap) -> Figure:
@@ -48,16 +63,9 @@ def build_report(results: Results, command: str, *, draw: bool) -> Report:
         name = slug(description)
         names[name] += 1
         repeat = f"_{names[name]}" if names[name] > 1 else ""
-        return Figure(f"figures/{name}{repeat}.svg", description, svg(chart))
+        return Figure(f"figures/{name}{repeat}.svg", description, svg(chart, looks))
 
-    try:
-        drawn = [(section, [*map(figure, section.charts)] if draw else []) for section in sections(results)]
-        return Report(results, command, overview(results), drawn)
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        # The run store checks a record's fields, but not what is inside its details and settings.
-        raise InputError(
-            f"these runs hold details or settings that silva-bench does not write ({error!r})"
-        ) from error
+    return [[*map(figure, section.charts)] for section in built]
 
 
 def _files(report: Report, formats: Sequence[str]) -> Iterator[tuple[str, str]]:

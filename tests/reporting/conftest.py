@@ -1,15 +1,18 @@
-"""Runs made from made-up records, and their reports."""
+"""Runs made from made-up records, their reports, and a browser to open them in."""
 
 import itertools
+import shutil
 from dataclasses import replace
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from silva_bench.cli import main
 from silva_bench.records import Record, Verdict
 from silva_bench.running.store import write_run
 
 HARDWARE = "Test CPU, 2 cores, 8 GiB"
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture
@@ -63,3 +66,21 @@ def report(tmp_path):
         return out
 
     return make
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture
+def page(browser):
+    """As wide as a phone."""
+    page, complaints = browser.new_page(viewport={"width": 390, "height": 800}), []
+    page.on("pageerror", lambda error: complaints.append(error))
+    page.on("console", lambda message: complaints.append(message.text))
+    yield page
+    page.close()
+    assert not complaints

@@ -1,31 +1,10 @@
-"""The page, opened as a file in headless Chromium."""
+"""The page on made-up records: awkward names, and far more of them than a real run has."""
 
-import shutil
+import re
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-CHROMIUM = shutil.which("chromium")
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 NAME = "<script>document.title='x'</script>|mine"
-
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
-
-
-@pytest.fixture
-def page(browser):
-    page, complaints = browser.new_page(viewport={"width": 390, "height": 800}), []
-    page.on("pageerror", lambda error: complaints.append(error))
-    page.on("console", lambda message: complaints.append(message.text))
-    yield page
-    page.close()
-    assert not complaints
 
 
 def test_filtering_and_opening_a_failure(page, store, report, record, timing):
@@ -54,12 +33,12 @@ def test_filtering_and_opening_a_failure(page, store, report, record, timing):
     listed.locator("summary").click()
     expect(listed.locator("dl")).to_be_visible()
     expect(listed.locator("dd")).to_have_text(
-        ["1, 2", "2, 4", "1", "1e-08", facts["message"], facts["rerun"]]
+        ["case2", "1, 2", "2, 4", "1", "1e-08", facts["message"], facts["rerun"] + "Copy"]
     )
 
     page.get_by_role("button", name="Clear").click()
     page.locator("#problems a").click()
-    expect(page.locator("#list dd.rerun")).to_be_visible()
+    expect(page.locator("#list h4")).to_have_text([f"fail {NAME} dae/gradient 1 record"])
     assert page.title() == "silva-bench report: fails"
 
 
@@ -85,5 +64,9 @@ def test_a_large_run_gives_a_small_page_that_still_finds_one_record(page, store,
     assert page.evaluate("document.querySelectorAll('*').length") < 20_000
     page.click("#more")
     expect(page.locator("#list details")).to_have_count(200)
+    page.locator("#list summary").nth(150).click()
+    expect(page).to_have_url(re.compile("record="))
+    page.reload()
+    expect(page.locator("#list details").nth(150).locator("dl")).to_be_in_viewport()
     page.fill("[name=text]", "needle")
     expect(page.locator("#matrix button")).to_have_text(["1 pass"])

@@ -46,6 +46,52 @@ def test_a_run_that_verified_nothing_does_not_pass(store, record):
     assert first_screen(store([record("mine", "unsupported")])).state == "undecided"
 
 
+def standings(*runs):
+    return {row["Subject"]: row["Result"] for row in first_screen(*runs).subjects.rows}
+
+
+def test_only_a_finished_verification_lets_a_subject_pass(store, record, timing):
+    runs = (
+        store([record("whole"), record("excused"), record("excused", "fail", known="upstream")]),
+        store([record("unable", "unsupported")]),
+        store([timing("whole", 1.0), timing("timed", 1.0)], kind="bench"),
+        store([record("trained", check="iae")], kind="train"),
+    )
+    assert first_screen(*runs).headline == (
+        "Passes: whole. Known failures: excused. Only timed: timed. Only trained: trained. "
+        "Undecided: unable. 1 known failure and no new one in 7 records."
+    )
+    assert first_screen(*runs[2:]).state == "undecided"
+    stopped = store([record("stopped"), record("wrong", "fail")], cases=3)
+    assert standings(runs[0], stopped) == {
+        "wrong": "fails",
+        "stopped": "incomplete",
+        "whole": "passes",
+        "excused": "known failures",
+    }
+
+
+@pytest.mark.parametrize(
+    ("failures", "diagnosis"),
+    [
+        ([("z", "is zero")] * 2, "z: is zero"),
+        ([("in W", "is zero"), ("in x", "is zero")], "is zero"),
+        ([("z", "scaled by 2"), ("z", "scaled by -1.5e-3")], "z: scaled by …"),
+        (
+            [("gradient", "gradient in W: is zero"), ("gradient", "gradient in x: is zero")],
+            "gradient: is zero",
+        ),
+        (
+            [("z", "not finite"), ("z", "is zero"), ("z", "is zero")],
+            "2 diagnoses: is zero (2); not finite (1)",
+        ),
+    ],
+)
+def test_a_checks_diagnosis_is_true_of_all_its_failures(store, record, failures, diagnosis):
+    records = [record("a", "fail", quantity=quantity, message=message) for quantity, message in failures]
+    assert [each.diagnosis for each in first_screen(store(records)).problems] == [diagnosis]
+
+
 def test_every_failing_subject_comes_before_anyones_second_problem(store, record):
     noisy = [record("a", "fail", check=f"check{number}") for number in range(9)]
     problems = first_screen(store([*noisy, record("b", "fail", message="scaled by 2")])).problems

@@ -10,13 +10,13 @@ from silva_bench.measuring.tables import MISSING, Table, figure, milliseconds
 from silva_bench.records import BACKENDS
 from silva_bench.reporting.charts import Chart, Curve, Reading
 from silva_bench.reporting.content import Section
-from silva_bench.reporting.measurements import sized, timed, typical
+from silva_bench.reporting.measurements import memory_mb, sized, timed, typical
 from silva_bench.reporting.results import Entry, Results
 
 READINGS: dict[str, Reading] = {
     "Steady time": lambda entry: entry.seconds,
     "First call": lambda entry: entry.first_call_seconds,
-    "Peak memory": lambda entry: entry.peak_bytes,
+    "Peak memory": memory_mb,
 }
 
 
@@ -91,6 +91,8 @@ def _row(pair: Pair) -> dict[str, str]:
         "Time ratio": figure(pair.ratio("Steady time")),
         "torch first call (ms)": milliseconds(pair.both("First call")[0]),
         "JAX first call (ms)": milliseconds(pair.both("First call")[1]),
+        "torch memory (MB)": figure(pair.both("Peak memory")[0]),
+        "JAX memory (MB)": figure(pair.both("Peak memory")[1]),
         "Memory ratio": figure(pair.ratio("Peak memory")),
         "Calls until compiling pays": "never" if calls == math.inf else figure(calls),
     }

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from silva_bench.grouping import grouped
 from silva_bench.measuring.figures import peers_table
+from silva_bench.measuring.tables import Table, megabytes, milliseconds
 from silva_bench.reporting.charts import Chart, Curve
 from silva_bench.reporting.content import Section
 from silva_bench.reporting.measurements import timed
@@ -30,11 +31,25 @@ def section(results: Results) -> Section:
         where += f", env {environment}" if any(entry.label != entry.subject for entry in entries) else ""
         table = peers_table(entries)
         tables.append(replace(table, title=table.title + where))
+        tables.append(Table(f"Peak memory and first call{where}", [*map(_costs, entries)]))
         charts += [
             _speed_ups(same, f"{construction}{where}")
             for construction, same in grouped(entries, lambda entry: entry.construction).items()
         ]
     return Section("Against other libraries", notes, charts, tables)
+
+
+def _costs(entry: Entry) -> dict[str, str]:
+    peer = entry.details.get("peer", {})
+    return {
+        "Cell": entry.problem,
+        "Subject": entry.subject,
+        "Peer": peer.get("library", "none finished"),
+        "Our memory (MB)": megabytes(entry.peak_bytes),
+        "Peer's memory (MB)": megabytes(peer.get("peak_bytes")),
+        "Our first call (ms)": milliseconds(entry.first_call_seconds),
+        "Peer's first call (ms)": milliseconds(peer.get("first_call_seconds")),
+    }
 
 
 def _speed_ups(entries: list[Entry], subtitle: str) -> Chart:

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from silva_bench.grouping import grouped
-from silva_bench.measuring.tables import Table, figure, scientific
-from silva_bench.reporting.charts import Chart, Curve, Reading, curves
+from silva_bench.measuring.tables import Table, figure
+from silva_bench.reporting.charts import Chart, Curve, Reading, curves, points
 from silva_bench.reporting.content import Section
 from silva_bench.reporting.measurements import (
     GRADIENT_ERROR,
     TIME,
+    error_text,
     is_exact,
     memory_mb,
     sized,
@@ -29,17 +30,29 @@ def section(results: Results) -> Section:
     )
     costs = _costs(results)
     swept = [entry for entry in results.entries if "bias" in entry.details and "contraction" in entry.details]
-    modes = sorted({entry.mode for entry in swept})
-    charts = [*_biases(swept, modes), *(_cost_chart(*item, modes) for item in costs.items())]
+    charts = [*_biases(swept), *(_cost_chart(*item) for item in costs.items())]
     rows = [_cost_row(workload, repeats) for workload, field in costs.items() for repeats in field]
-    return Section("Approximate gradients", [note], charts, [Table("Error and cost of each policy", rows)])
+    tables = [_bias_table(swept), Table("Error and cost of each policy", rows)]
+    return Section("Approximate gradients", [note], charts, tables)
 
 
 def _detail(name: str) -> Reading:
     return lambda entry: entry.details.get(name)
 
 
-def _biases(swept: list[Entry], modes: list[str]) -> Iterator[Chart]:
+def _bias_table(swept: list[Entry]) -> Table:
+    def policy(entry: Entry) -> tuple[str, str, int]:
+        return entry.label, entry.mode, entry.details["adjoint_products"]
+
+    rows = []
+    for (label, mode, products), same in sorted(grouped(swept, policy).items()):
+        biases = points(same, _detail("contraction"), _detail("bias"))
+        row = {"Subject": label, "Mode": mode, "Products": str(products)}
+        rows.append(row | {f"at {contraction:g}": error_text(bias) for contraction, bias in biases})
+    return Table("Error against the exact gradient, at each contraction of the map", rows)
+
+
+def _biases(swept: list[Entry]) -> Iterator[Chart]:
     for label, entries in grouped(swept, lambda entry: entry.label).items():
         unrefined = [entry for entry in entries if not entry.details.get("refine_steps")]
         products = {entry.mode: entry.details["adjoint_products"] for entry in unrefined}
@@ -47,11 +60,10 @@ def _biases(swept: list[Entry], modes: list[str]) -> Iterator[Chart]:
             title="Gradient error against contraction",
             subtitle=label,
             x_label="contraction of the map",
-            palette=modes,
             y_label=GRADIENT_ERROR,
             log_x=False,
             curves=[
-                replace(curve, subject="", note=counted(products[curve.variant], "product"))
+                replace(curve, note=counted(products[curve.variant], "product"))
                 for curve in curves(unrefined, _detail("contraction"), _detail("bias"))
             ],
         )
@@ -86,14 +98,13 @@ def _error(entry: Entry) -> float | None:
     return entry.error
 
 
-def _cost_chart(workload: str, field: list[list[Entry]], modes: list[str]) -> Chart:
+def _cost_chart(workload: str, field: list[list[Entry]]) -> Chart:
     return Chart(
         title="Gradient error against time",
         subtitle=workload,
         x_label=TIME,
         y_label=GRADIENT_ERROR,
         lines=False,
-        palette=modes,
         curves=[
             Curve(
                 repeats[0].label,
@@ -111,7 +122,7 @@ def _cost_row(workload: str, repeats: list[Entry]) -> dict[str, str]:
         "Workload": workload,
         "Subject": first.label,
         "Mode": f"{first.mode} (exact)" if is_exact(first) else first.mode,
-        "Gradient error": scientific(typical(repeats, _error)),
+        "Gradient error": error_text(typical(repeats, _error)),
         "Time (ms)": figure(typical(repeats, time_ms)),
         "Memory (MB)": figure(typical(repeats, memory_mb)),
     }

@@ -8,7 +8,7 @@ from statistics import median
 from silva_bench.grouping import grouped
 from silva_bench.measuring.tables import Table, figure, milliseconds
 from silva_bench.reporting.content import Section
-from silva_bench.reporting.measurements import WIDTH_STUDIES, is_exact, is_timed, sized
+from silva_bench.reporting.measurements import WIDTH_STUDIES, is_exact, is_timed, memory_mb, sized, typical
 from silva_bench.reporting.results import Entry, Results
 from silva_bench.reporting.words import counted, listing
 
@@ -20,6 +20,7 @@ class Contender:
     label: str
     mode: str
     seconds: float
+    megabytes: float | None
 
     @property
     def name(self) -> str:
@@ -66,7 +67,8 @@ def _race(workload: str, width: int, field: list[Entry], subjects: list[str]) ->
         if any(entry.failed for entry in repeats):
             wrong.append(f"{label} {mode}".strip())
         elif all(entry.passed and is_timed(entry) for entry in repeats):
-            ranked.append(Contender(label, mode, median(entry.seconds or 0.0 for entry in repeats)))
+            seconds = median(entry.seconds or 0.0 for entry in repeats)
+            ranked.append(Contender(label, mode, seconds, typical(repeats, memory_mb)))
     ranked.sort(key=lambda contender: contender.seconds)
     present = {entry.label for entry in field}
     absent = [label for label in subjects if label not in present]
@@ -109,8 +111,10 @@ def _row(race: Race) -> dict[str, str]:
     row = {"Workload": race.workload, "Width": f"{race.width:,}", "Fastest": race.winner}
     if race.ranked:
         row["Time (ms)"] = milliseconds(race.ranked[0].seconds)
+        row["Peak memory (MB)"] = figure(race.ranked[0].megabytes)
     if len(race.ranked) > 1:
         best, second = race.ranked[:2]
         row |= {"Next": second.name, "Next / fastest": figure(second.seconds / best.seconds)}
+        row["Next's memory (MB)"] = figure(second.megabytes)
     missing = {"Failed, so not ranked": race.wrong, "Not run": race.absent}
     return row | {column: listing(names) for column, names in missing.items() if names}

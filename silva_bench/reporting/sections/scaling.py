@@ -8,12 +8,21 @@ from silva_bench.grouping import grouped
 from silva_bench.measuring.figures import laws_table
 from silva_bench.measuring.scaling import MIN_WIDTH, exponent
 from silva_bench.measuring.studies import AXES
-from silva_bench.measuring.tables import Table
+from silva_bench.measuring.tables import Table, figure, milliseconds
 from silva_bench.records import Verdict
 from silva_bench.reporting import measurements
 from silva_bench.reporting.charts import Chart, Curve, Point, Reading, curves
 from silva_bench.reporting.content import Section
-from silva_bench.reporting.measurements import WIDTH_STUDIES, is_exact, memory_mb, sized, time_ms, timed
+from silva_bench.reporting.measurements import (
+    WIDTH_STUDIES,
+    error_text,
+    is_exact,
+    memory_mb,
+    sized,
+    time_ms,
+    timed,
+    typical,
+)
 from silva_bench.reporting.results import Entry, Results
 
 MATRIX_FREE = ("matrix-free", "gmres")
@@ -44,7 +53,8 @@ def section(results: Results) -> Section:
         "before that, fixed costs hide it."
     )
     laws = laws_table([replace(entry, subject=entry.label) for entry in results.of("scaling")])
-    tables = [Table("Dense against matrix-free", crossings), laws, _capped(results)]
+    measured = _measurements(results, "Time and peak memory at each width", *WIDTH_STUDIES)
+    tables = [measured, Table("Dense against matrix-free", crossings), laws, _capped(results)]
     return Section("Time and memory against width", [note], charts, tables, in_pairs=True)
 
 
@@ -57,7 +67,35 @@ def other_sizes(results: Results) -> Section:
         "An implicit gradient keeps no iterates, so its memory should be flat in the budget. "
         "Unrolling keeps them all. A slope is the exponent between the last two points."
     )
-    return Section("Against iterations and batch size", [note], charts)
+    tables = [
+        _measurements(results, "Time and peak memory at each iteration budget", "iterations"),
+        _measurements(results, "Time and peak memory at each batch size", "batch"),
+    ]
+    return Section("Against iterations and batch size", [note], charts, tables)
+
+
+def _measurements(results: Results, title: str, *studies: str) -> Table:
+    """The numbers behind the curves: medians over seeds and repeated runs, and their worst error."""
+    axis = AXES[studies[0]]
+    fixed = [size for size in ("width", "batch") if size != axis]
+
+    def case(entry: Entry) -> tuple[str, str, float]:
+        return sized(results, entry, *fixed), f"{entry.label} {entry.mode}".strip(), _varied(entry) or 0
+
+    rows = [
+        {
+            "Workload": workload,
+            "Subject and mode": name,
+            axis.title(): f"{size:,}",
+            "Time (ms)": figure(typical(repeats, time_ms)),
+            "Peak memory (MB)": figure(typical(repeats, memory_mb)),
+            "First call (ms)": milliseconds(typical(repeats, lambda entry: entry.first_call_seconds)),
+            "Gradient error": error_text(max(repeats, key=lambda entry: entry.size_of_error).error),
+            "Verdict": min(repeats, key=lambda entry: entry.passed).verdict,
+        }
+        for (workload, name, size), repeats in sorted(grouped(timed(results, *studies), case).items())
+    ]
+    return Table(title, rows)
 
 
 def _study(

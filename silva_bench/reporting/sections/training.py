@@ -27,7 +27,9 @@ def section(results: Results) -> Section:
         variants = _variants(entries)
         rows += [_row(task, variant, seeds, results) for (_, variant, _), seeds in variants.items()]
         middle = [(variant, _median_seed(seeds)) for (_, variant, _), seeds in variants.items()]
-        charts += _charts(task, [(variant, entry) for variant, entry in middle if "curves" in entry.details])
+        drawable = [(variant, entry) for variant, entry in middle if "curves" in entry.details]
+        for machine, trained in grouped(drawable, lambda each: each[1].machine).items():
+            charts += _charts(task + results.on(machine), trained)
     note = (
         "IAE is the absolute error against the reference, summed over components and integrated over time. "
         "The figures show the median seed."
@@ -76,8 +78,6 @@ def _row(task: str, variant: str, seeds: list[Entry], results: Results) -> dict[
 
 
 def _charts(task: str, trained: list[tuple[str, Entry]]) -> Iterator[Chart | HeatMap]:
-    if not trained:
-        return
     # What all methods share goes into the subtitle, so that the legends hold only what differs.
     words = [variant.replace("/", " ").split() for variant, _ in trained]
     shared = [word for word in words[0] if all(word in others for others in words)]
@@ -100,7 +100,6 @@ def _charts(task: str, trained: list[tuple[str, Entry]]) -> Iterator[Chart | Hea
         subtitle=subtitle,
         x_label="optimiser step",
         y_label="loss",
-        palette=[] if several else ["total"],
         markers=False,
         curves=[
             Curve(label, variant if several else name.removeprefix(LOSS), _history(entry, name))

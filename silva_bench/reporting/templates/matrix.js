@@ -1,54 +1,5 @@
-// The verdict matrix and its list of records. Data only ever becomes text nodes, never markup.
-// Only a bounded part is built, so that the page stays quick however many records it holds.
-const PAGE = 100, MAX_SUBJECTS = 30, MAX_PROBLEMS = 300;
-const CHOICES = ["subject", "construction", "problem", "check"];
-const SHOWN = ["expected", "observed", "error", "bound", "seconds", "diagnosis", "trace", "known", "rerun"];
-const SEARCHED = [...CHOICES, "quantity", "case", "diagnosis"];
-
-const byId = (id) => document.getElementById(id);
-const filters = byId("filters").elements;
-const count = (number) => number.toLocaleString("en");
-
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
-async function unpack() {
-  const packed = await fetch(`data:application/gzip;base64,${byId("data").textContent}`);
-  return new Response(packed.body.pipeThrough(new DecompressionStream("gzip"))).json();
-}
-
-const { outcomes, failing, columns, texts, rows } = await unpack();
-const records = rows.map((row) => {
-  const record = {};
-  columns.forEach((name, index) => (record[name] = texts[row[index]]));
-  record.rank = outcomes.indexOf(record.outcome);
-  return record;
-});
-const subjects = [...new Set(records.map((record) => record.subject))];
-records.sort((a, b) => a.rank - b.rank);
-
-function matches() {
-  const chosen = CHOICES.filter((name) => filters[name].value).map((name) => [name, filters[name].value]);
-  const outcome = filters.outcome.value;
-  const wanted = outcome === "failing" ? failing : outcome ? [outcome] : outcomes;
-  const words = filters.text.value.toLowerCase().split(/\s+/).filter(Boolean);
-  const text = (record) => (record.text ??= SEARCHED.map((name) => record[name]).join(" ").toLowerCase());
-  return records.filter(
-    (record) =>
-      wanted.includes(record.outcome) &&
-      chosen.every(([name, value]) => record[name] === value) &&
-      words.every((word) => text(record).includes(word)),
-  );
-}
-
-function refresh() {
-  const matching = matches();
-  drawMatrix(matching);
-  list(matching, "");
-}
+// The verdict matrix. Only a bounded part is built, so that the page stays quick however many records it holds.
+const MAX_SUBJECTS = 30, MAX_PROBLEMS = 300;
 
 // `matching` has the worst records first, so whatever has to be left out is the least serious.
 function drawMatrix(matching) {
@@ -62,12 +13,14 @@ function drawMatrix(matching) {
       element(
         "tbody",
         {},
-        element("tr", {}, element("th", { scope: "rowgroup" }, construction)),
+        element("tr", {}, element("th", { scope: "rowgroup", className: "name" }, construction)),
         ...group.map((line) => matrixRow(line, shown)),
       ),
   );
   const headers = shown.map((subject) => element("th", { scope: "col", title: subject }, subject));
-  byId("matrix").replaceChildren(element("thead", {}, element("tr", {}, element("th", {}), ...headers)), ...bodies);
+  const head = element("thead", {}, element("tr", {}, element("th", { className: "name" }), ...headers));
+  byId("matrix").replaceChildren(head, ...bodies);
+  makeTabStop(byId("matrix").querySelector("button"));
   const cut = present.length > MAX_SUBJECTS || problems.length > MAX_PROBLEMS;
   byId("matrix-note").textContent = cut
     ? `The worst ${shown.length} of ${count(present.length)} subjects and ${lines.length} of ` +
@@ -80,76 +33,61 @@ function matrixRow(line, shown) {
   return element(
     "tr",
     {},
-    element("th", { scope: "row", title: line[0].row }, line[0].row),
+    element("th", { scope: "row", className: "name" }, line[0].row),
     ...shown.map((subject) => element("td", {}, cells.has(subject) ? matrixCell(cells.get(subject)) : "")),
   );
 }
 
 function matrixCell(cell) {
-  const { outcome, subject, construction, row } = cell[0];
+  const { outcome } = cell[0];
   const tally = [...Map.groupBy(cell, (record) => record.outcome)];
   const [[, worst]] = tally;
   // "12/13 pass" would read as one failure, when the rest was only capped or not offered.
   const partly = worst.length < cell.length && outcome !== "pass";
   const share = count(worst.length) + (partly ? `/${count(cell.length)}` : "");
   const title = tally.map(([name, same]) => `${count(same.length)} ${name}`).join(", ");
-  const button = element("button", { type: "button", title }, `${share} ${outcome}`);
-  button.dataset.outcome = outcome;
-  button.onclick = () => {
-    byId("matrix").querySelector("[aria-pressed]")?.removeAttribute("aria-pressed");
-    button.ariaPressed = "true";
-    list(cell, ` of ${subject} on ${construction}: ${row}`);
-    byId("records").scrollIntoView({ block: "nearest" });
-  };
-  return button;
+  const properties = { type: "button", title, value: cell[0].cell, tabIndex: -1 };
+  return coloured(element("button", properties, `${share} ${outcome}`), outcome);
 }
 
-function list(found, where) {
-  const addPage = () => {
-    const done = byId("list").childElementCount;
-    byId("list").append(...found.slice(done, done + PAGE).map(recordLine));
-    byId("more").hidden = done + PAGE >= found.length;
-  };
-  byId("count").textContent = `${count(found.length)} record${found.length === 1 ? "" : "s"}${where}`;
-  byId("list").replaceChildren();
-  byId("listing").scrollTop = 0;
-  byId("more").onclick = addPage;
-  addPage();
+// The whole matrix is one stop for Tab, so that the records come next however many cells there are.
+const tabStop = () => byId("matrix").querySelector("button[tabindex='0']");
+
+function makeTabStop(button) {
+  tabStop()?.setAttribute("tabindex", -1);
+  button?.setAttribute("tabindex", 0);
 }
 
-function recordLine(record) {
-  const badge = element("span", {}, record.outcome);
-  badge.dataset.outcome = record.outcome;
-  const summary = element(
-    "summary",
-    {},
-    badge,
-    " ",
-    element("b", {}, record.subject),
-    ` ${record.check}${record.quantity && ": "}${record.quantity} `,
-    element("span", { className: "muted" }, `${record.construction} ${record.problem}, ${record.case}`),
-  );
-  const facts = SHOWN.filter((name) => record[name]).flatMap((name) => [
-    element("dt", {}, name),
-    element("dd", { className: name }, record[name]),
-  ]);
-  return element("details", {}, summary, element("dl", {}, ...facts));
+function markCell(chosen) {
+  for (const button of byId("matrix").querySelectorAll("button")) {
+    button.ariaPressed = button.value === chosen;
+    if (button.value === chosen) makeTabStop(button);
+  }
 }
 
-for (const name of [...CHOICES, "outcome"]) {
-  const values = [...new Set(records.map((record) => record[name]))].filter(Boolean);
-  for (const value of name === "outcome" ? values : values.sort()) filters[name].add(new Option(value, value));
+// Sideways is in reading order, which also reaches a cell that is alone in its row and its column.
+function neighbour(button, key) {
+  const all = [...byId("matrix").querySelectorAll("button")];
+  const column = all.filter((other) => other.parentNode.cellIndex === button.parentNode.cellIndex);
+  const beside = (line, step) => line[line.indexOf(button) + step] ?? button;
+  return {
+    ArrowLeft: beside(all, -1),
+    ArrowRight: beside(all, 1),
+    ArrowUp: beside(column, -1),
+    ArrowDown: beside(column, 1),
+    Home: all[0],
+    End: all.at(-1),
+  }[key];
 }
-byId("filters").oninput = refresh;
-byId("filters").onsubmit = (event) => event.preventDefault();
-// The fields are cleared only after this event.
-byId("filters").onreset = () => setTimeout(refresh);
-for (const link of document.querySelectorAll("#problems a")) {
-  link.onclick = () => {
-    for (const name of [...CHOICES, "text"]) filters[name].value = link.dataset[name] ?? "";
-    filters.outcome.value = "failing";
-    refresh();
-    byId("list").firstElementChild.open = true;
-  };
-}
-refresh();
+
+byId("matrix").onkeydown = (event) => {
+  // Alt with an arrow is the browser's Back and Forward.
+  const next = !event.altKey && !event.metaKey && neighbour(event.target, event.key);
+  if (!next) return;
+  event.preventDefault();
+  makeTabStop(next);
+  next.focus();
+};
+byId("records").onkeydown = (event) => {
+  if (event.key === "Escape") tabStop()?.focus();
+};
