@@ -4,29 +4,17 @@ from silva_bench.backends import AdjointSolve, Array, Backend, Map
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.solvers.broyden import Inverse
 from silva_bench.solvers.criteria import tolerance
-from silva_bench.solvers.fixed_point import Estimate, solve_resolvent
+from silva_bench.solvers.fixed_point import Hints, solve_resolvent
 from silva_bench.solvers.gmres import gmres
 from silva_bench.solvers.options import Options
 from silva_bench.solvers.status import Supervisor
 
 
-def _tolerance(be: Backend, config: SolverConfig, like: Array) -> float:
-    return tolerance(be, config.tol if config.backward_tol is None else config.backward_tol, like)
-
-
-def _exact(be: Backend, config: SolverConfig, inverse: Estimate) -> AdjointSolve:
-    solver = config.iterative_linear_solver if config.backward_solver == "auto" else config.backward_solver
+def _exact(be: Backend, config: SolverConfig, options: Options, hints: Hints) -> AdjointSolve:
     supervisor = config.supervisor(
         "adjoint", "Raise backward_max_iter or try backward_solver='gmres' or 'dense'."
     )
-
-    def solve(product: Map, rhs: Array, transposed: bool) -> Array:
-        options = Options(
-            solver, _tolerance(be, config, rhs), config.backward_max_iter, restart=config.restart
-        )
-        return supervisor.review(be, *solve_resolvent(be, product, rhs, options, inverse, transposed))
-
-    return solve
+    return lambda product, rhs, _: supervisor.review(be, *solve_resolvent(be, product, rhs, options, hints))
 
 
 def _series(be: Backend, terms: int, tau: float) -> AdjointSolve:
@@ -38,7 +26,7 @@ def _series(be: Backend, terms: int, tau: float) -> AdjointSolve:
     return solve
 
 
-def _shine(be: Backend, config: SolverConfig, inverse: Inverse) -> AdjointSolve:
+def _shine(be: Backend, config: SolverConfig, options: Options, inverse: Inverse) -> AdjointSolve:
     # An approximation by choice: it reports its residual and never fails.
     supervisor = Supervisor("adjoint", "", "ignore", config.monitor)
 
@@ -46,7 +34,7 @@ def _shine(be: Backend, config: SolverConfig, inverse: Inverse) -> AdjointSolve:
         def estimate(vector: Array) -> Array:
             return inverse.apply(be, vector, transposed)
 
-        steps, tol = config.shine_refine_steps, _tolerance(be, config, rhs)
+        steps, tol = config.shine_refine_steps, tolerance(be, options.tol, rhs)
         if steps == 0 and config.monitor is None:
             return estimate(rhs)
         # GMRES minimises the residual, so no refinement step can raise it.
@@ -57,7 +45,10 @@ def _shine(be: Backend, config: SolverConfig, inverse: Inverse) -> AdjointSolve:
     return solve
 
 
-def adjoint_policy(be: Backend, config: SolverConfig, inverse: Estimate) -> AdjointSolve:
+def adjoint_policy(be: Backend, config: SolverConfig, rounding_unit: float, hints: Hints) -> AdjointSolve:
+    options = config.linear_options(
+        config.backward_solver, config.backward_tol, config.backward_max_iter, rounding_unit
+    )
     match config.backward_mode:
         case "jfb":
             return lambda product, rhs, transposed: rhs
@@ -65,6 +56,6 @@ def adjoint_policy(be: Backend, config: SolverConfig, inverse: Estimate) -> Adjo
             return _series(be, config.neumann_terms, 1.0)
         case "phantom":
             return _series(be, config.phantom_steps, config.phantom_tau)
-        case "shine" if isinstance(inverse, Inverse):
-            return _shine(be, config, inverse)
-    return _exact(be, config, inverse)
+        case "shine" if hints.inverse is not None:
+            return _shine(be, config, options, hints.inverse)
+    return _exact(be, config, options, hints)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from silva_bench.constructions.validation import require_count, require_number
 from silva_bench.errors import InputError, require_choice
-from silva_bench.solvers.options import LINEAR_SOLVERS, SOLVERS
+from silva_bench.solvers.options import LINEAR_SOLVERS, SOLVERS, Options
 from silva_bench.solvers.status import FAILURE_MODES, SolveReport, Supervisor
 
 BACKWARD_MODES = ("implicit", "jfb", "shine", "phantom", "neumann", "unrolled")
@@ -69,7 +69,26 @@ class SolverConfig:
         """Newton and Broyden find fixed points that repel plain steps, and so need GMRES after them."""
         return "gmres" if self.solver in ("broyden", "newton", "newton_krylov") else "auto"
 
+    def forward_options(self, rounding_unit: float) -> Options:
+        return Options(
+            self.forward_solver,
+            self.tol,
+            self.max_iter,
+            rounding_unit,
+            self.alpha,
+            self.history,
+            self.restart,
+        )
+
+    def linear_options(self, solver: str, tol: float | None, max_iter: int, rounding_unit: float) -> Options:
+        """For a linear system at the fixed point; a `tol` of None follows the forward solve's."""
+        solver = self.iterative_linear_solver if solver == "auto" else solver
+        return Options(
+            solver, self.tol if tol is None else tol, max_iter, rounding_unit, restart=self.restart
+        )
+
     def supervisor(self, solve: str, remedy: str) -> Supervisor:
-        if self.anderson_batch_dims != 0:
+        # The other methods find out by themselves whether rows are coupled.
+        if self.anderson_batch_dims != 0 and (self.forward_solver, self.backward_solver) != ("auto", "auto"):
             remedy += " If the function mixes rows, set anderson_batch_dims=0."
         return Supervisor(solve, remedy, self.on_failure, self.monitor)

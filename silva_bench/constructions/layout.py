@@ -1,8 +1,12 @@
 """Between a user's state and the `(rows, n)` arrays that solvers work on."""
 
 import math
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+from typing import Any
 
-from silva_bench.backends import Array, Map
+from silva_bench.backends import Array, Backend, Map
+from silva_bench.constructions.validation import require_like, require_real
 from silva_bench.errors import InputError
 
 
@@ -28,3 +32,61 @@ class Layout:
         if self.shape == self.flat_shape:
             return function
         return lambda rows: self.flatten(function(self.restore(rows)))
+
+
+class NestedLayout:
+    """The same for a state that may be nested: its arrays lie side by side in each row.
+
+    Unless told, it has rows if every array has two or more axes and all agree in the first.
+    """
+
+    def __init__(self, be: Backend, name: str, state: Any, batch_dims: int | None) -> None:
+        self.be, self.state = be, state
+        self.leaves, self.rebuild = be.tree_flatten(state)
+        if not self.leaves:
+            raise InputError(f"{name} holds no array")
+        label = name if be.is_array(state) else f"each part of {name}"
+        for leaf in self.leaves:
+            require_real(be, label, leaf)
+            require_like(
+                be, label, leaf, self.leaves[0], None if leaf is self.leaves[0] else tuple(leaf.shape)
+            )
+        batches = {tuple(leaf.shape[:1]) for leaf in self.leaves}
+        if batch_dims is None:
+            batch_dims = int(len(batches) == 1 and all(leaf.ndim >= 2 for leaf in self.leaves))
+        if batch_dims and len(batches) > 1:
+            raise InputError(f"the parts of {name} differ in their first axis, so it is not a batch axis")
+        self.parts = [Layout(leaf.shape, batch_dims) for leaf in self.leaves]
+        self.batch_shape = self.parts[0].batch_shape
+        self.columns = list(pairwise(accumulate((part.flat_shape[1] for part in self.parts), initial=0)))
+
+    def _join(self, leaves: list[Array]) -> Array:
+        pieces = [part.flatten(leaf) for part, leaf in zip(self.parts, leaves, strict=True)]
+        return pieces[0] if len(pieces) == 1 else self.be.xp.concat(pieces, axis=1)
+
+    def flatten(self) -> Array:
+        return self._join(self.leaves)
+
+    def restore(self, rows: Array) -> Any:
+        if len(self.parts) == 1:
+            return self.rebuild([self.parts[0].restore(rows)])
+        # Copies, since a slice of columns cannot be viewed in another shape, as the user's own arrays can.
+        pieces = (rows[:, first:last] * 1 for first, last in self.columns)
+        return self.rebuild([part.restore(piece) for part, piece in zip(self.parts, pieces, strict=True)])
+
+    def on_rows(self, name: str, function: Callable[[Any], Any]) -> Map:
+        """`function` on rows. Its value, called `name` in errors, is nested and shaped like the state."""
+        be = self.be
+        if be.is_array(self.state):
+            return self.parts[0].on_rows(lambda z: require_like(be, name, function(z), z))
+
+        def flat(rows: Array) -> Array:
+            value = function(self.restore(rows))
+            try:
+                leaves = be.tree_flatten(value, like=self.state)[0]
+            except ValueError as error:
+                raise InputError(f"{name} must be nested like the state: {error}") from error
+            pairs = zip(leaves, self.leaves, strict=True)
+            return self._join([require_like(be, f"each part of {name}", *pair) for pair in pairs])
+
+        return flat

@@ -7,7 +7,6 @@ from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.layout import Layout
 from silva_bench.constructions.validation import require_like, require_real
 from silva_bench.solvers import gmres as krylov
-from silva_bench.solvers.criteria import tolerance
 from silva_bench.solvers.status import Supervisor, publish
 
 
@@ -43,7 +42,7 @@ def gmres(
     layout = Layout(b.shape, batch_dims)
     operator = layout.on_rows(lambda x: require_like(be, "the value of matvec", matvec(x), x))
     inverse = None if preconditioner is None else layout.on_rows(preconditioner)
-    rhs, settings = layout.flatten(b), (tolerance(be, tol, b), max_iter, restart)
+    rhs, settings = layout.flatten(b), (tol, max_iter, restart)
     remedy = "Raise restart or max_iter, or give a preconditioner."
 
     def adjoint(product: Map, cotangent: Array, transposed: bool) -> Array:

@@ -1,17 +1,22 @@
 """Positive solutions of Poisson inverse problems, as equilibria of the Burg mirror step."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.equilibrium import EquilibriumResult, solve_equilibrium
 from silva_bench.constructions.validation import require_like, require_number, require_real, require_that
 from silva_bench.errors import InputError
-from silva_bench.solvers.criteria import probe_vector, tolerance
+from silva_bench.solvers.criteria import epsilon, irregular, probe_vector, tolerance
 
 LEAST_DENOMINATOR = 0.25
 """Keeps a long step positive. The denominator is 1 at an equilibrium, which is therefore not moved."""
+LEAST_SHARE = 0.25
+"""The same for the scaled step: a pixel keeps this share, so that no counted intensity reaches zero."""
 
 
 class MirrorOutput(NamedTuple):
@@ -50,34 +55,60 @@ class Burg:
             @ self.operator
         )
 
-    def _split_gradient(self, x: Array, y: Array) -> tuple[Array, Array]:
-        """The objective's gradient as the difference of two non-negative parts."""
-        xp = self.be.xp
+    def _gradient(self, x: Array, y: Array) -> tuple[Array, Array, Array]:
+        """The intensity, 1 where it and the count are zero; A^T (y / A x); the regulariser's gradient."""
         intensity = require_like(self.be, "the forward operator's value", self.project(x), y)
-        empty = (y == 0) & (intensity == 0)
-        falling, rising = (
-            self.back_project(xp.ones_like(y)),
-            self.back_project(y / xp.where(empty, 1, intensity)),
-        )
-        if self.regularizer_gradient is None:
-            return falling, rising
-        penalty = require_like(self.be, "the regulariser's gradient", self.regularizer_gradient(x), x)
-        return falling + xp.where(penalty > 0, penalty, 0), rising - xp.where(penalty > 0, 0, penalty)
+        intensity = self.be.xp.where((y == 0) & (intensity == 0), 1, intensity)
+        penalty = 0 * x
+        if self.regularizer_gradient is not None:
+            penalty = require_like(self.be, "the regulariser's gradient", self.regularizer_gradient(x), x)
+        return intensity, self.back_project(y / intensity), penalty
 
     def step(self, x: Array, y: Array) -> Array:
-        falling, rising = self._split_gradient(x, y)
-        denominator = 1 + self.step_size * x * (falling - rising)
+        _, demand, penalty = self._gradient(x, y)
+        gradient = self.back_project(self.be.xp.ones_like(y)) - demand + penalty
+        denominator = 1 + self.step_size * x * gradient
         return x / self.be.xp.where(denominator < LEAST_DENOMINATOR, LEAST_DENOMINATOR, denominator)
 
-    def balance(self, x: Array, y: Array) -> Array:
-        """1 where the gradient vanishes, and above 1 where the objective would fall if `x` grew."""
-        xp = self.be.xp
-        shift = self._stiffness(x) * x
-        falling, rising = (part + shift for part in self._split_gradient(x, y))
-        return xp.where(falling > 0, rising, 1) / xp.where(falling > 0, falling, 1)
+    def scaled_step(self, x: Array, y: Array) -> Array:
+        """A gradient step over a diagonal bound on the curvature (Erdogan and Fessler 1999), kept positive.
+
+        It has the Burg step's equilibria, and so its exact gradient, but its rate depends neither on the
+        scale of the counts nor on their contrast.
+        """
+        be, xp = self.be, self.be.xp
+        intensity, demand, penalty = self._gradient(x, y)
+        supply = self.back_project(xp.ones_like(y))
+        gradient = supply - demand + penalty
+        # Where the intensity is above the count, the count's own curvature would overshoot.
+        weights = xp.where(y > 0, xp.maximum(y / intensity, xp.ones_like(y)) / intensity, 0)
+        curvature = self.back_project(weights * self.project(xp.ones_like(x)))
+        if self.regularizer_gradient is not None:
+            curvature = curvature + self._stiffness(x) + abs(penalty) / xp.where(x > 0, x, 1)
+        curvature = be.stop_gradient(curvature)
+        # A pixel that no count asks for goes straight to zero.
+        least = LEAST_SHARE * x * be.constant(demand > penalty.clip(max=0), x)
+        bounded = gradient > (x - least) * curvature
+        return xp.where(bounded, least, x - gradient / xp.where(curvature > 0, curvature, 1))
+
+    def wants_growth(self, x: Array, y: Array, slack: float) -> Array:
+        """Where the objective would fall if `x` grew, by more than `slack` of the gradient's terms."""
+        _, demand, penalty = self._gradient(x, y)
+        supply = self.back_project(self.be.xp.ones_like(y))
+        return demand - supply - penalty > slack * (supply + abs(penalty) + self._stiffness(x) * x)
+
+    def is_non_negative(self, x: Array, y: Array) -> Array:
+        """A callable is tried on ones and on two sparse patterns, to within its rounding."""
+        be, xp = self.be, self.be.xp
+        if not callable(self.operator):
+            return xp.all(y >= 0) if self.operator is None else xp.all(self.operator >= 0)
+        order = np.arange(math.prod(x.shape[1:])).reshape(x.shape[1:])
+        patterns = (order >= 0, order == order.size // 2, irregular(order.size).reshape(order.shape) > 1.3)
+        images = xp.stack([self.project(be.constant(pattern, x) * xp.ones_like(x)) for pattern in patterns])
+        return xp.all(images >= -(epsilon(be, x) ** 0.5) * xp.max(abs(images)))
 
     def _stiffness(self, x: Array) -> Array:
-        """About the regulariser's curvature. Added to both parts, it shortens the step and moves no root."""
+        """About the regulariser's curvature. It only shortens the step, and moves no root."""
         if self.regularizer_gradient is None:
             return 0
         be, xp, x = self.be, self.be.xp, self.be.stop_gradient(x)
@@ -106,6 +137,10 @@ def solve_mirror(be: Backend, transition: Any, y: Array, z0: Array, config: Solv
     if z0 is None:
         z0 = be.stop_gradient(xp.ones_like(y) if burg is None else burg.start(y))
     require_like(be, "z0", z0, y, tuple(z0.shape) if burg is None else tuple(burg.back_project(y).shape))
+    if burg is not None:
+        non_negative = be.detached(lambda: burg.is_non_negative(z0, y))
+        y = require_that(be, y, non_negative, "forward_operator must have no negative entry")
+
     z0 = require_that(be, z0, z0 > 0, "z0 must be positive")
 
     def step(x: Array) -> Array:
@@ -114,9 +149,8 @@ def solve_mirror(be: Backend, transition: Any, y: Array, z0: Array, config: Solv
         if burg is None:
             return transition(x, y)
         # The Burg step is only stable for counts below 2 / step_size, and crawls far below that.
-        # This one has the same equilibria, and so the same exact gradient, at every scale.
         if (config.solver, config.backward_mode) == ("auto", "implicit"):
-            return x * burg.balance(x, y)
+            return burg.scaled_step(x, y)
         return burg.step(x, y)
 
     result = solve_equilibrium(be, step, z0, config)
@@ -126,5 +160,5 @@ def solve_mirror(be: Backend, transition: Any, y: Array, z0: Array, config: Solv
     if config.on_failure == "raise":
         slack = max(0.01, 10 * tolerance(be, config.tol, y) ** 0.5)
         message = "the solve ended at a component of zero that should grow; lower tol or give another z0"
-        x = require_that(be, x, be.detached(lambda: burg.balance(x, y) <= 1 + slack), message)
+        x = require_that(be, x, be.detached(lambda: ~burg.wants_growth(x, y, slack)), message)
     return MirrorOutput(x, burg.project(x), result)

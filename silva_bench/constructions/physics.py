@@ -16,14 +16,17 @@ from silva_bench.constructions.validation import (
     require_that,
 )
 from silva_bench.errors import InputError, require_choice
-from silva_bench.solvers.criteria import epsilon, tolerance
-from silva_bench.solvers.fixed_point import Estimate, solve_resolvent
+from silva_bench.solvers.criteria import irregular, probe_vector
+from silva_bench.solvers.fixed_point import Hints, solve_resolvent
 from silva_bench.solvers.options import Options
 from silva_bench.solvers.status import publish
 
 DERIVATIVE_MODES = ("auto", "dense", "matrix_free")
 DENSE_DERIVATIVE_THRESHOLD = 2
-MIXED_ROWS = "the transition mixes rows or is random; if it mixes rows, set anderson_batch_dims=0"
+MIXED_ROWS = (
+    "the transition or readout mixes rows or is random, so dD/dt is not each row's own slope. Normalise with "
+    "constants, not with statistics of the batch; to move all times together, set anderson_batch_dims=0"
+)
 
 
 class PhysicsOutput(NamedTuple):
@@ -93,6 +96,15 @@ def default_transition(be: Backend, layers: Any, state: Array, times: Array) -> 
     )
 
 
+def _keeps_rows_apart(be: Backend, product: Callable[..., Array], points: list[Array], unit: float) -> Array:
+    """A Jacobian product commutes with scaling each row by its own factor only if it mixes no rows."""
+    xp = be.xp
+    factors = be.constant(irregular(len(points[0]))[:, None], points[0])
+    tangents = [xp.broadcast_to(probe_vector(be, point), point.shape) for point in points]
+    plain, scaled = product(*tangents), product(*(factors * tangent for tangent in tangents))
+    return ~(abs(scaled - factors * plain) > unit**0.5 * xp.max(abs(plain)))
+
+
 def _inner_rows(result: Any) -> Any:
     return result._make(None if field is None else field[1:-1] for field in result)
 
@@ -115,7 +127,7 @@ class Physics:
         shape = (len(state), self.settings.output_dim)
         return require_like(self.be, "the readout's value", self.readout(state), state, shape)
 
-    def _solve(self, times: Array, z0: Array = None) -> tuple[EquilibriumResult, Estimate]:
+    def _solve(self, times: Array, z0: Array = None) -> tuple[EquilibriumResult, Hints]:
         shape = (len(times), self.settings.state_dim)
         z0 = self.be.zeros(shape, times) if z0 is None else require_like(self.be, "z0", z0, times, shape)
         return find_equilibrium(self.be, lambda z: self.transition(z, times), z0, self.settings.config)
@@ -129,14 +141,15 @@ class Physics:
         mode = settings.derivative_mode if mode is None else mode
         require_choice("derivative mode", mode, DERIVATIVE_MODES)
         dense = mode == "dense" or (mode == "auto" and like.shape[1] <= settings.dense_derivative_threshold)
-        tol = tolerance(
-            self.be, config.tol if settings.derivative_tol is None else settings.derivative_tol, like
+        return config.linear_options(
+            "dense" if dense else "auto",
+            settings.derivative_tol,
+            settings.derivative_max_iter,
+            self.be.rounding_unit(like),
         )
-        solver = "dense" if dense else config.iterative_linear_solver
-        return Options(solver, tol, settings.derivative_max_iter, restart=config.restart)
 
     def _differentiate(
-        self, times: Array, state: Array, mode: str | None, inverse: Estimate = None
+        self, times: Array, state: Array, mode: str | None, hints: Hints
     ) -> tuple[TimeDerivative, Array]:
         """The time derivative, and the prediction that comes with it."""
         be, config = self.be, self.settings.config
@@ -147,37 +160,50 @@ class Physics:
         remedy = "Raise derivative_max_iter or try derivative_mode='dense'."
         ones = be.xp.ones_like(times)
 
-        def solve() -> tuple[Array, Any]:
+        declared_coupled = config.anderson_batch_dims == 0
+
+        def solve() -> tuple[Array, Any, Array]:
             product = be.linearize(self.transition, state, times)[1]
             along_state = layout.on_rows(lambda w: product(w, None))
-            return solve_resolvent(be, along_state, layout.flatten(product(None, ones)), options, inverse)
+            rhs = layout.flatten(product(None, ones))
+            apart = (
+                None
+                if declared_coupled
+                else _keeps_rows_apart(be, product, [state, times], options.rounding_unit)
+            )
+            return *solve_resolvent(be, along_state, rhs, options, hints), apart
 
         def adjoint(product: Map, rhs: Array, transposed: bool) -> Array:
             supervisor = config.supervisor("derivative adjoint", remedy)
-            return supervisor.review(be, *solve_resolvent(be, product, rhs, options, inverse, transposed))
+            return supervisor.review(be, *solve_resolvent(be, product, rhs, options, hints))
 
-        rate, outcome = be.detached(solve)
+        rate, outcome, apart = be.detached(solve)
+        if not declared_coupled:
+            rate = require_that(be, rate, apart, MIXED_ROWS)
         rate = config.supervisor("derivative", remedy).review(be, rate, outcome)
         # dz/dt is the fixed point of the transition's total derivative, which also depends on z.
         total_derivative = layout.on_rows(lambda w: be.linearize(self.transition, state, times)[1](w, ones))
         rate = layout.restore(be.implicit(total_derivative, rate, adjoint, fixed_point=True))
         prediction, along_readout = be.linearize(self._read, state)
+        if not declared_coupled:
+            apart = be.detached(lambda: _keeps_rows_apart(be, along_readout, [state], options.rounding_unit))
+            rate = require_that(be, rate, apart, MIXED_ROWS)
         report = publish(be, outcome, rate, layout.batch_shape)
         return TimeDerivative(along_readout(rate), rate, *report), prediction
 
     def time_derivative(self, times: Array, state: Array, mode: str | None = None) -> TimeDerivative:
         times = self._times("times", times)
         require_like(self.be, "state", state, times, (len(times), self.settings.state_dim))
-        return self._differentiate(times, state, mode)[0]
+        return self._differentiate(times, state, mode, Hints())[0]
 
     def _trace_apart(
         self, times: Array, start: Array
     ) -> tuple[EquilibriumResult, TimeDerivative, Array, Array]:
         """The solves and the prediction at `times`, and the prediction at `start`."""
-        forward, inverse = self._solve(times)
+        forward, hints = self._solve(times)
         return (
             forward,
-            *self._differentiate(times, forward.z, None, inverse),
+            *self._differentiate(times, forward.z, None, hints),
             self._read(self._solve(start)[0].z),
         )
 
@@ -187,14 +213,16 @@ class Physics:
         """The same from one batch. The start stands at both ends, to show if a row sees its neighbours."""
         be, xp = self.be, self.be.xp
         batch = xp.concat([start, times, start])
-        forward, inverse = self._solve(batch)
-        derivative, prediction = self._differentiate(batch, forward.z, None, inverse)
+        forward, hints = self._solve(batch)
+        derivative, prediction = self._differentiate(batch, forward.z, None, hints)
+
+        unit = be.rounding_unit(batch)
 
         def rows_apart() -> Array:
             z = forward.z
             # Two rows, because XLA copies whole weight matrices to multiply a single one.
             alone = self.transition(xp.concat([z[:1]] * 2), xp.concat([start] * 2))
-            slack = 2 * forward.residual[0] + epsilon(be, z) ** 0.5 * xp.max(abs(z))
+            slack = 2 * forward.residual[0] + unit**0.5 * xp.max(abs(z))
             return ~(xp.maximum(abs(alone - z[:1]), abs(z[-1:] - z[:1])) > slack)
 
         prediction = require_that(be, prediction, be.detached(rows_apart), MIXED_ROWS)

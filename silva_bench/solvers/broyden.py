@@ -1,13 +1,18 @@
-"""Limited-memory Broyden ("good" update), restarted when its memory is full."""
+"""Broyden's "good" method (Broyden 1965), in limited memory and restarted when that is full.
+
+It steps by H r, and after a step s that lowers the residual by y it adds (s - H y) s^T H / (s^T H y) to H.
+"""
 
 from typing import NamedTuple
 
 from silva_bench.backends import Array, Backend
-from silva_bench.solvers.criteria import FixedPoint
 from silva_bench.solvers.driver import Method, State, column
+from silva_bench.solvers.stopping import FixedPoint
 
 DEFAULT_HISTORY = 30
+"""A restart discards the inverse, which SHINE needs, so most solves should end before one."""
 TOLERATED_GROWTH = 1e3
+"""Broyden's residual often rises on the way; a rise beyond this comes from a nearly singular update."""
 
 
 class Inverse(NamedTuple):

@@ -73,7 +73,7 @@ def run_bursts(
         later = control.clip(control.ceil(1.1 * at.needed - 0.3), 1, FIRST_BURST + 4 * at.spent)
         count = control.minimum(control.where(at.spent == 0, at.needed, later), longest)
         x, count = burst(at, count.astype("int32"))
-        residual, (norm, error_ratio, rounding, _) = system.evaluate(x)
+        residual, (norm, error_ratio, rounding, *_) = system.evaluate(x)
         fall = control.log(at.norm / norm)
         needed = count * control.log(error_ratio) / fall
         # One step says too little to give up on.

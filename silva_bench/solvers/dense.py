@@ -50,7 +50,7 @@ class Refinement(Method):
         return state.x + self.be.lu_solve(self.factors, state.residual), memory, 1
 
 
-def solve_dense(be: Backend, product: Map, rhs: Array, tol: float) -> tuple[Array, Outcome]:
+def solve_dense(be: Backend, product: Map, rhs: Array, tol: float | None) -> tuple[Array, Outcome]:
     """Solve `product(x) = rhs` in each row."""
     system = Linear(be, product, rhs, tol)
     return solve_linear(system, Refinement(system), MAX_REFINEMENTS)

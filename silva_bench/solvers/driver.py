@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from silva_bench.backends import Array, Backend, Map
-from silva_bench.solvers.status import CONVERGED, MAX_ITER, NON_FINITE, STALLED, Outcome
+from silva_bench.solvers.status import CONVERGED, DRIFTING, MAX_ITER, NON_FINITE, STALLED, Outcome
 
 REQUIRED_FALL = 0.01
 """A residual must fall to this share of its peak. Otherwise x = x + 1 passes once x is large enough."""
@@ -20,6 +20,12 @@ class ResidualStatistics(NamedTuple):
     """The residual that rounding alone leaves at this point."""
     at_floor: Callable[[], Array] = lambda: False
     """Whether the residual would be accepted if it could not be lowered."""
+    look_closer: "Callable[[State], ResidualStatistics] | None" = None
+    """Stricter statistics, from a comparison with an earlier state."""
+    condition: Array = None
+    """How many times the error exceeds the residual, if that has been estimated."""
+    drifting: Array = False
+    """Whether the residual is small although no solution is near."""
 
 
 class System(Protocol):
@@ -47,6 +53,7 @@ class State(NamedTuple):
     best_norm: Array
     best_ratio: Array
     peak: Array
+    condition: Array
     idle: Array
     """Iterations since the last improvement."""
     iterations: Array
@@ -91,6 +98,10 @@ class Method:
         """The next point, the new memory, and how many of the `budget` iterations that took."""
         raise NotImplementedError
 
+    def abandons(self, before: State, after: State) -> Array:
+        """The rows that the last step showed to be beyond this method."""
+        return False
+
 
 def _status(be: Backend, met: Array, broken: Array, stalled: Array) -> Array:
     where = be.control.where
@@ -112,7 +123,8 @@ def begin(
     idle = control.zeros_like(status)
     spent = control.asarray(spent, dtype="int32")
     norm, error_ratio = statistics.norm, statistics.error_ratio
-    return State(x, residual, norm, error_ratio, norm, error_ratio, peak, idle, idle + spent, status, spent)
+    bests, condition = (norm, error_ratio), control.ones_like(norm)
+    return State(x, residual, norm, error_ratio, *bests, peak, condition, idle, idle + spent, status, spent)
 
 
 def advance(system: System, method: Method, state: State, proposal: Array, count: Array) -> State:
@@ -120,22 +132,36 @@ def advance(system: System, method: Method, state: State, proposal: Array, count
     be, control = system.be, system.be.control
     x = be.select(state.active, proposal, state.x)
     # Finished rows are evaluated and judged again, so rows that turn out to be coupled cannot pass wrongly.
-    residual, (norm, error_ratio, rounding, at_floor) = system.evaluate(x)
+    residual, statistics = system.evaluate(x)
+    if statistics.look_closer is not None:
+        statistics = statistics.look_closer(state)
+    norm, error_ratio = statistics.norm, statistics.error_ratio
     finite = control.isfinite(norm)
     improved = (norm < state.best_norm) | (error_ratio < 0.9 * state.best_ratio)
     idle = (state.idle + count) * ~improved
     peak = control.where(finite, control.maximum(state.peak, norm), state.peak)
-    small = (error_ratio <= 1) | (at_floor() & (idle >= method.floor_patience))
-    met = small & finite & (control.maximum(norm, rounding) <= REQUIRED_FALL * peak)
+    small = (error_ratio <= 1) | (statistics.at_floor() & (idle >= method.floor_patience))
+    met = small & finite & (control.maximum(norm, statistics.rounding) <= REQUIRED_FALL * peak)
     broken = ~(finite | control.isfinite(state.norm)) & ((idle >= method.retreats) | ~state.active)
     status = _status(be, met, broken, idle >= method.patience)
     bests = control.fmin(state.best_norm, norm), control.fmin(state.best_ratio, error_ratio)
     iterations = state.iterations + count * state.active
-    return State(x, residual, norm, error_ratio, *bests, peak, idle, iterations, status, state.spent + count)
+    condition = state.condition if statistics.condition is None else statistics.condition
+    after = State(
+        x, residual, norm, error_ratio, *bests, peak, condition, idle, iterations, status, state.spent + count
+    )
+    given_up = (state.status == STALLED) | method.abandons(state, after)
+    status = control.where(after.active & given_up, STALLED, status)
+    return after._replace(status=control.where(statistics.drifting, DRIFTING, status))
 
 
 def iterate(
-    system: System, method: Method, state: State, max_iter: int, memory: Any = None
+    system: System,
+    method: Method,
+    state: State,
+    max_iter: int,
+    memory: Any = None,
+    advance: Callable[[System, Method, State, Array, Array], State] = advance,
 ) -> tuple[State, Any]:
     """Run `method` until every row is done, the budget is spent, or the method gives way."""
     be = system.be

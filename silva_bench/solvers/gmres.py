@@ -1,7 +1,7 @@
-"""Restarted GMRES with right preconditioning.
+"""Restarted GMRES (Saad and Schultz 1986) with right preconditioning.
 
-This is the adaptive "simpler GMRES" form: it orthonormalises the images of the search directions, so the
-minimiser is updated in place and no Hessenberg system has to be solved for each row.
+This is the adaptive "simpler GMRES" (Jiránek and Rozložník 2010): it orthonormalises the images of the search
+directions, so the minimiser is updated in place and no Hessenberg system has to be solved for each row.
 """
 
 from typing import Any, NamedTuple
@@ -9,8 +9,11 @@ from typing import Any, NamedTuple
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.solvers.basis import Basis, empty_basis, extend
 from silva_bench.solvers.criteria import Linear, ScaledNorm
-from silva_bench.solvers.driver import Method, State, begin, column, iterate
+from silva_bench.solvers.driver import REQUIRED_FALL, Method, State, begin, column, iterate
 from silva_bench.solvers.status import Outcome
+
+PROGRESS = 0.9
+"""The residual is the next search direction only if it fell below this share: the paper's threshold."""
 
 
 class Cycle(NamedTuple):
@@ -33,7 +36,9 @@ class Gmres(Method):
     def step(self, state: State, memory: Any, budget: Array) -> tuple[Array, Any, Array]:
         be, xp = self.system.be, self.system.be.xp
         # The cycle works on a unit residual, and aims a little low because its own estimate drifts.
-        goal = column(be, be.control.clip(0.5 / state.error_ratio, self.system.eps, 0.009), state.x)
+        goal = column(
+            be, be.control.clip(0.5 / state.error_ratio, self.system.eps, 0.9 * REQUIRED_FALL), state.x
+        )
         zero = xp.zeros_like(state.x)
         residual = be.select(state.active, state.residual / column(be, state.norm, state.x), zero)
 
@@ -51,7 +56,7 @@ class Gmres(Method):
             residual = cycle.residual - weight * direction
             norm = xp.linalg.vector_norm(residual, axis=1, keepdims=True)
             # A residual that barely moved is nearly in the span already; the new direction is not.
-            search = xp.where((norm < 0.9 * cycle.norm) & (norm > 0), residual / norm, direction)
+            search = xp.where((norm < PROGRESS * cycle.norm) & (norm > 0), residual / norm, direction)
             return Cycle(basis, cycle.slot + 1, cycle.correction + weight * step, residual, norm, search)
 
         norm = column(be, state.active, state.x)
@@ -79,7 +84,7 @@ def gmres(
     be: Backend,
     product: Map,
     rhs: Array,
-    tol: float | Array,
+    tol: float | Array | None,
     max_iter: int,
     restart: int,
     preconditioner: Map | None = None,

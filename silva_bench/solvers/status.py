@@ -20,16 +20,18 @@ class Status(IntEnum):
     STALLED = 2
     NON_FINITE = 3
     SINGULAR = 4
+    DRIFTING = 5
 
 
 # NumPy takes twenty times as long to compare with an enum member.
-CONVERGED, MAX_ITER, STALLED, NON_FINITE, SINGULAR = map(int, Status)
+CONVERGED, MAX_ITER, STALLED, NON_FINITE, SINGULAR, DRIFTING = map(int, Status)
 
 _CAUSES = {
     Status.MAX_ITER: "the iteration budget ran out",
     Status.STALLED: "the residual stopped falling, so there may be no solution or a singular Jacobian",
     Status.NON_FINITE: "the residual is NaN or infinite: an input is, or the iteration diverged",
     Status.SINGULAR: "the constraint's Jacobian in the algebraic state is singular, so the index is above 1",
+    Status.DRIFTING: "the state still drifts: there is no solution, or this precision cannot locate it",
 }
 
 

@@ -28,25 +28,6 @@ def test_it_does_not_accelerate_into_a_saddle(on, radius, drive):
     assert np.linalg.eigvals((1 - z**2)[:, :, None] * weight).real.max() < 1
 
 
-@pytest.mark.parametrize("warm", [False, True])
-def test_a_slow_adjoint_is_preconditioned_by_an_inherited_or_its_own_inverse(on, warm):
-    random, iterations = np.random.default_rng(2), {}
-    weight = 0.98 * np.linalg.qr(random.normal(size=(64, 64)))[0]
-    x, cotangent = random.normal(size=(2, 64, 64))
-    inverse = np.linalg.inv(np.eye(64) - weight)
-    config = on.api.SolverConfig(
-        monitor=lambda report: iterations.update({report.solve: report.iterations.max()})
-    )
-
-    def loss(source):
-        start = on.array(warm * x @ inverse.T)
-        z = on.api.solve_equilibrium(lambda z: z @ on.array(weight).T + source, start, config).z
-        return (z * on.array(cotangent)).sum()
-
-    assert_allclose(on.run(on.grad(loss), x), cotangent @ inverse, atol=1e-7)
-    assert iterations["adjoint"] <= 12
-
-
 def orthogonal_layer(on, activation, radius, rows, drive, dtype="float64", **options):
     """The layer as a function of its input, and an input."""
     random = np.random.default_rng(0)
@@ -59,12 +40,12 @@ def orthogonal_layer(on, activation, radius, rows, drive, dtype="float64", **opt
     return layer, drive * random.normal(size=(rows, 128))
 
 
-def test_a_shared_inverse_that_diverges_is_dropped(on):
+def test_a_slow_rotating_layer_converges_in_float32(on):
     layer, x = orthogonal_layer(on, on.xp.tanh, 0.99, 64, 0.03, "float32")
     assert on.run(layer, x, dtype="float32").converged.all()
 
 
-def test_a_shared_inverse_that_lags_is_dropped(on_torch):
+def test_extrapolation_that_cannot_help_costs_few_steps(on_torch):
     for rows in (8, 16, 32):
         counts = [
             on_torch.run(
@@ -76,7 +57,7 @@ def test_a_shared_inverse_that_lags_is_dropped(on_torch):
 
 
 @pytest.mark.parametrize("scale", [1e-60, 1e40])
-def test_an_inherited_inverse_serves_a_cotangent_of_any_size(on_torch, scale):
+def test_a_slow_adjoint_takes_a_cotangent_of_any_size(on_torch, scale):
     x = torch.randn(16, 32, dtype=torch.float64, requires_grad=True)
     z = on_torch.api.solve_equilibrium(lambda z: 0.95 * z.roll(1, 1) + x, 0 * x).z
     assert_allclose(torch.autograd.grad(z.sum() * scale, x)[0], 20 * scale, rtol=1e-8)
@@ -149,7 +130,7 @@ def test_a_reentrant_checkpoint_is_not_silently_detached(on_torch):
     "extra",
     [torch.sin, lambda z: torch.fft.ifft(torch.fft.fft(z)).real, lambda z: z * (z.sum() < 1e9).item()],
 )
-def test_wide_states_agree_with_picard_whether_or_not_they_can_be_traced(on_torch, rate, extra):
+def test_wide_states_agree_with_picard(on_torch, rate, extra):
     x = torch.randn(128, 32, dtype=torch.float64, requires_grad=True)
 
     def solve(**options):

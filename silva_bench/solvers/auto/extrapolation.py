@@ -1,0 +1,104 @@
+"""Minimal polynomial extrapolation (Cabay and Jackson 1976) over one cycle of plain iteration.
+
+With u_j = x_{j+1} - x_j, find the monic polynomial p for which |sum p_j u_j| is least. The limit is then
+about sum p_j x_{j+1} / p(1), and the roots of p estimate the eigenvalues of the Jacobian. If they all lie in
+the unit disc, extrapolating cannot shrink or flip a mode that grows, so it never leads to a saddle.
+"""
+
+import numpy as np
+
+from silva_bench.backends import Array, Backend, Map
+from silva_bench.solvers.auto.constants import DIFFERENCES, MISPREDICTION, PROMISED_FALL
+from silva_bench.solvers.driver import State, column
+from silva_bench.solvers.stopping import FixedPoint
+
+TRIAL_STRIDES = 2
+
+
+def _is_stable(be: Backend, polynomial: Array) -> Array:
+    """The Schur-Cohn test, for each row of coefficients in rising order."""
+    stable = True
+    for _ in range(polynomial.shape[1] - 1):
+        reflection = polynomial[:, :1] / polynomial[:, -1:]
+        stable = stable & (abs(reflection[:, 0]) < 1)
+        polynomial = (polynomial - reflection * polynomial[:, ::-1])[:, 1:]
+    return stable
+
+
+def _minimal_polynomial(be: Backend, gram: Array, noise: Array) -> Array:
+    """The ridge, at the level of the differences' rounding, keeps the spare roots inside the disc."""
+    control, eps = be.control, be.control.finfo(gram.dtype).eps
+    usable = control.isfinite(gram).all(axis=(1, 2)) & control.isfinite(noise)
+    gram = control.where(usable[:, None, None], gram, 0)
+    ridge = control.where(usable, noise**2, 1) + DIFFERENCES * eps * gram.trace(axis1=1, axis2=2) + eps**4
+    matrix = gram[:, :-1, :-1] + ridge[:, None, None] * control.eye(DIFFERENCES - 1, dtype=gram.dtype)
+    lower = be.per_matrix(control.linalg.solve, matrix, -gram[:, :-1, -1:])[..., 0]
+    return control.concatenate([lower, control.ones_like(lower[:, :1])], axis=1)
+
+
+def _size(system: FixedPoint, weighted: Array) -> Array:
+    be = system.be
+    return system.rows.norm(be.to_control(be.xp.linalg.vector_norm(weighted, axis=1)))
+
+
+def _weights(system: FixedPoint, state: State) -> tuple[Array, Array]:
+    """Weights for the entries, and the weighted norm of one step's rounding.
+
+    Once only small entries are wrong, each counts by its own terms, or the others' rounding would hide it.
+    """
+    be, size = system.be, system.size(state.x)
+    even = be.xp.broadcast_to(1 / column(be, be.control.maximum(size, state.norm), state.x), state.x.shape)
+    rounding = system.eps * size / be.control.maximum(size, state.norm)
+    if not system.by_entry:
+        return even, rounding
+    uneven = state.active & (
+        state.norm <= be.control.maximum(system.allowed(size), system.stalled_floor * size)
+    )
+
+    def by_terms() -> tuple[Array, Array]:
+        weights = be.select(uneven, 1 / system.terms(state.x, state.residual, state.spent), even)
+        return weights, be.control.where(
+            uneven,
+            system.eps * _size(system, weights * state.x),
+            rounding,
+        )
+
+    return be.cond(uneven.any(), by_terms, lambda: (even, rounding))
+
+
+def cycle(system: FixedPoint, step: Map, state: State, stride: Array) -> tuple[Array, Array]:
+    """`DIFFERENCES` strides of plain steps, then each row's extrapolation if it holds; and their count."""
+    be, xp, control = system.be, system.be.xp, system.be.control
+
+    def one_stride(x: Array, _: tuple[Array]) -> tuple[Array, tuple[Array]]:
+        further = be.repeat(stride, step, x)
+        return further, (further - x,)
+
+    last, (differences,) = be.scan(one_stride, state.x, (np.arange(DIFFERENCES),))
+    weights, rounding = _weights(system, state)
+    scaled = xp.permute_dims(differences * weights, (1, 0, 2))
+    gram = system.rows.sum(be.to_control(scaled @ scaled.mT))
+    polynomial = _minimal_polynomial(be, gram, rounding * stride.astype(gram.dtype))
+    mixture = polynomial / polynomial.sum(axis=1, keepdims=True)
+    promised = abs((gram * mixture[:, :, None] * mixture[:, None]).sum(axis=(1, 2))) ** 0.5
+    plain = gram[:, -1, -1] ** 0.5
+    tried = state.active & (promised < PROMISED_FALL * plain)
+    if not system.has_one_root:
+        tried = tried & _is_stable(be, polynomial)
+
+    def extrapolate() -> Array:
+        behind = control.where(tried[:, None], control.cumsum(mixture, axis=1) - mixture, 0)
+        limit = be.select(tried, last - be.combine(differences, be.constant(behind.T, last)), last)
+        if system.has_one_root:
+            return limit
+        # The map must prove linear on the way: at the end, and halfway, where a plateau would show.
+        points = xp.stack([limit, (limit + last - differences[-1]) / 2])
+        _, (moves,) = be.scan(lambda _, x: (None, one_stride(x[0], x)[1]), None, (points,))
+        found, bend = (
+            _size(system, move * weights) for move in (moves[0], moves[1] - (moves[0] + differences[-1]) / 2)
+        )
+        holds = control.maximum(found - promised, bend) <= MISPREDICTION * plain
+        return be.select(tried & holds, limit + moves[0], last)
+
+    strides = DIFFERENCES + tried.any().astype("int32") * (0 if system.has_one_root else TRIAL_STRIDES)
+    return be.cond(tried.any(), extrapolate, lambda: last), stride * strides

@@ -1,0 +1,92 @@
+"""What a residual does not say: the size of each entry's terms, their rounding, and the conditioning."""
+
+from typing import NamedTuple
+
+from silva_bench.backends import Array, Backend, Map
+from silva_bench.solvers.criteria import epsilon, irregular, probe_vector
+from silva_bench.solvers.driver import State
+from silva_bench.solvers.rows import Rows
+
+PROBES = 4
+"""Successive checks take turns among this many probe vectors, since one may cancel in some entry."""
+CANCELLATION = 8
+"""One random probe can understate terms that cancel, so what it finds beyond the entry counts this often."""
+OUTLIER = 16
+"""That allowance ends at this many typical entries: beside an outlier it would cost the others digits."""
+RESOLVED = 4
+"""A change of the residual means something once it is this many times its rounding."""
+NOISE_SAMPLES = 8
+"""Second differences that measure rounding. Each is zero by chance about half of the time."""
+
+
+def entry_terms(be: Backend, f: Map, x: Array, image: Array, turn: Array, rounding_unit: float) -> Array:
+    """About |J| |x| + |x|, from one finite difference, and at most the row's largest entry."""
+    xp, step, size = be.xp, rounding_unit**0.5, abs(x)
+    probe = be.constant(irregular(PROBES * x.shape[1]).reshape(PROBES, -1), x)[turn % PROBES]
+    response = abs(f(x * (1 + step * probe)) - image) / step
+    beyond = xp.where(response > 2 * size, response - 2 * size, 0)
+    typical = xp.mean(xp.sqrt(size), axis=1, keepdims=True) ** 2
+    cancelling = xp.maximum(xp.minimum(CANCELLATION * beyond, OUTLIER * typical), beyond / CANCELLATION)
+    return xp.minimum(size + cancelling, xp.max(size, axis=1, keepdims=True))
+
+
+def rounding_noise(be: Backend, f: Map, x: Array, residual: Array) -> Array:
+    """The largest second difference of each entry along a short line beside `x` (Moré and Wild, 2011).
+
+    It sees constant terms that cancel. The line starts beyond the residual's reach, so that a jump in `f`
+    which the iteration cycles over is not taken for noise.
+    """
+    xp = be.xp
+    step = 2 * xp.max(abs(residual), axis=1, keepdims=True) * probe_vector(be, x)
+
+    def sample(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        taken, older, old, largest = carry
+        new = f(x + (taken + 1) * step)
+        bend = xp.where(taken >= 2, abs(new - 2 * old + older), 0)
+        return taken + 1, old, new, xp.maximum(largest, bend)
+
+    zero = xp.zeros_like(x)
+    return be.repeat(NOISE_SAMPLES + 2, sample, (be.zeros((), x), zero, zero, zero))[3]
+
+
+class Secant(NamedTuple):
+    condition: Array
+    """The distance moved for each unit by which the residual changed."""
+    unchanged: Array
+    """Whether the residual changed by no more than its rounding."""
+    level: Array
+    """The residual in multiples of its rounding."""
+
+
+def secant(rows: Rows, earlier: State, x: Array, residual: Array, scale: Array) -> Secant:
+    """Compare two points in the entries whose residual is now largest beside their `scale`."""
+    be, xp, eps = rows.be, rows.be.xp, epsilon(rows.be, x)
+    # The earlier residual picks the entries if the present one is exactly zero.
+    weight = (abs(residual) + eps * abs(earlier.residual)) / scale
+    largest = be.constant(rows.max(be.to_control(xp.max(weight, axis=1)))[:, None], x)
+    weight = (weight / largest) ** 2 / scale
+    moved, change, size, left = (
+        rows.sum(be.to_control(xp.sum(weight * abs(part), axis=1)))
+        for part in (x - earlier.x, residual - earlier.residual, x, residual)
+    )
+    rounding = eps * size
+    condition, unchanged = moved / (change + rounding), ~(change > RESOLVED * rounding)
+    # A change that is lost in rounding only bounds the condition from below.
+    condition = be.control.where(unchanged, be.control.fmax(condition, earlier.condition), condition)
+    return Secant(condition, unchanged, left / rounding)
+
+
+def is_flat(
+    be: Backend, residual: Map, start: Array, end: State, share: float, largest_condition: float
+) -> Array:
+    """Whether the residual ignores going a `share` of the way back, as a whole or in an entry that moved."""
+    xp, back = be.xp, share * (start - end.x)
+    # The second, irregular step tells a flat entry from one whose neighbours' changes happen to cancel.
+    steps = xp.stack([back, back * abs(probe_vector(be, back))])
+    changes = be.scan(
+        lambda _, step: (None, (abs(residual(end.x + step[0]) - end.residual),)), None, (steps,)
+    )[1][0]
+    moved = abs(back) - share**2 * abs(end.x)
+    entry = xp.any((moved > 0) & xp.all(largest_condition * changes < abs(steps), axis=0), axis=1)
+    longest, largest, change = (xp.max(part, axis=1) for part in (abs(back), abs(end.x), changes[0]))
+    return be.to_control(entry | ((longest > share**2 * largest) & (largest_condition * change < longest)))

@@ -1,0 +1,41 @@
+"""The linear fixed points `x = rhs + J x` that the derivatives of an equilibrium need."""
+
+from silva_bench.backends import Array, Backend, Map
+from silva_bench.solvers.criteria import ENTRY_ERROR, LEAST_CONDITION, ROUNDING_FLOOR, probe_vector
+from silva_bench.solvers.driver import State, column
+from silva_bench.solvers.options import Options
+from silva_bench.solvers.stopping import CloserLook, FixedPoint
+
+LARGEST_AMPLIFICATION = 1000
+"""An entry with no right-hand side of its own is held as if its value were this many times one."""
+
+
+class Resolvent(FixedPoint):
+    """Solved from zero, to `tol |rhs|`. That is a backward error, so no condition has to be estimated."""
+
+    has_one_root = True
+
+    def __init__(self, be: Backend, product: Map, rhs: Array, options: Options) -> None:
+        self.product, self.rhs = product, rhs
+        super().__init__(be, lambda x: rhs + product(x), be.xp.zeros_like(rhs), rhs, options)
+
+    def _elsewhere(self, image: Array) -> Array:
+        # Not `rhs`, most of whose rows may be zero.
+        return column(self.be, self.norm.unit, image) * probe_vector(self.be, image)
+
+    def allowed(self, size: Array) -> Array:
+        return self.be.control.maximum(ROUNDING_FLOOR * self.eps * size, self.tol * self.first_norm)
+
+    def _is_near(self, norm: Array, size: Array) -> Array:
+        return self.is_small(norm, size)
+
+    def _examine(
+        self, earlier: State, x: Array, residual: Array, norm: Array, size: Array, small: Array
+    ) -> CloserLook:
+        entry_ratio = 0 * norm
+        if self.by_entry:
+            source = abs(self.rhs) + abs(x) / LARGEST_AMPLIFICATION
+            allowed = ENTRY_ERROR / LEAST_CONDITION * self.tol * source
+            entry_ratio = self._entry_ratio(residual, allowed, self.terms(x, residual, earlier.spent))
+        at_floor = small & (ROUNDING_FLOOR * self.eps * entry_ratio <= self.stalled_floor)
+        return CloserLook(entry_ratio, at_floor, earlier.condition, small & False)

@@ -1,0 +1,189 @@
+"""When a point counts as the fixed point.
+
+Its residual is small, it has stopped drifting and, under the default tolerance, each entry's estimated error
+is small beside that entry.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+from silva_bench.backends import Array, Backend, Map
+from silva_bench.solvers.criteria import (
+    ENTRY_ERROR,
+    ENTRY_FLOOR,
+    LEAST_CONDITION,
+    NEGLIGIBLE,
+    ROUNDING_FLOOR,
+    STALLED_FLOOR,
+    ScaledNorm,
+    epsilon,
+    ratio,
+    tolerance,
+)
+from silva_bench.solvers.driver import Method, ResidualStatistics, State, begin, column
+from silva_bench.solvers.estimates import RESOLVED, entry_terms, is_flat, rounding_noise, secant
+from silva_bench.solvers.options import Options
+from silva_bench.solvers.rows import Rows, detect_coupling
+from silva_bench.solvers.status import DRIFTING, Outcome
+
+NEAR = 1000
+"""The condition is tracked from this error ratio on, while the residual still changes above its rounding."""
+FAST_CONDITION = 30
+"""Up to this condition the steps plainly shrink geometrically."""
+LARGEST_ERROR = 0.01
+"""Above that condition, no tolerance excuses an estimated error beyond this share of the state."""
+
+
+class CloserLook(NamedTuple):
+    error_ratio: Array
+    at_floor: Array
+    condition: Array
+    drifting: Array
+
+
+class FixedPoint:
+    """`x = f(x)`, to `tol |x|`. `image` is `f(start)`."""
+
+    has_one_root = False
+
+    def __init__(self, be: Backend, f: Map, start: Array, image: Array, options: Options) -> None:
+        self.be, self.f, self.eps = be, f, epsilon(be, start)
+        self.start, self.first_residual = start, image - start
+        self.rounding_unit, self.by_entry = options.rounding_unit, options.tol is None
+        self.tol = tolerance(be, options.tol, start)
+        self.stalled_floor = max(STALLED_FLOOR * self.eps, RESOLVED * self.rounding_unit)
+        # Beyond this the residual test is met over a range so wide that a map with no root meets it too.
+        self.largest_condition = min(max(self.tol, self.eps), tolerance(be, None, start)) ** (-2 / 3)
+        self.norm = ScaledNorm(be, abs(start) + abs(image))
+        # The other methods treat each row by itself, whatever the stopping rule does.
+        joins_rows = options.solver in ("auto", "picard") and len(start) > 1
+        self.rows = detect_coupling(be, f, start, image, self._elsewhere(image)) if joins_rows else Rows(be)
+        self.scale, self.first_norm = self.size(start), self.size(self.first_residual)
+
+    def _elsewhere(self, image: Array) -> Array:
+        """Another point at which `f` is defined."""
+        return image
+
+    def size(self, x: Array) -> Array:
+        """The norm of each row or, if rows are coupled, of all together."""
+        return self.rows.norm(self.norm(x))
+
+    def residual(self, x: Array) -> Array:
+        return self.f(x) - x
+
+    def relaxed(self, damping: float) -> Map:
+        return self.f if damping == 1 else lambda x: x + damping * self.residual(x)
+
+    def allowed(self, size: Array) -> Array:
+        # A state below the rounding of its start is zero; without this a root at zero is never reached.
+        relative = max(self.tol, ROUNDING_FLOOR * self.eps)
+        return self.be.control.maximum(relative * size, self.tol * self.eps * self.scale)
+
+    def is_small(self, norm: Array, size: Array) -> Array:
+        """Whether the residual's norm passes, if need be at the rounding floor."""
+        return norm <= self.be.control.maximum(self.allowed(size), self.stalled_floor * size)
+
+    def terms(self, x: Array, residual: Array, turn: Array) -> Array:
+        """The size of each entry's terms, raised until its rounding reaches what counts as zero."""
+        xp = self.be.xp
+        zero = NEGLIGIBLE * xp.max(abs(x), axis=1, keepdims=True) + xp.finfo(x.dtype).smallest_normal
+        least = zero / self.eps + self.tol * abs(self.start)
+        return entry_terms(self.be, self.f, x, x + residual, turn, self.rounding_unit) + least
+
+    def begin(self) -> State:
+        """The state at the start, where only an exact root is accepted: one point cannot show a drift."""
+        unmet = self.be.control.fmax(ratio(self.be, self.first_norm, self.allowed(self.scale)), 2)
+        statistics = ResidualStatistics(self.first_norm, unmet * (self.first_norm != 0), 0 * self.scale)
+        return begin(self.be, self.start, self.first_residual, statistics, self.scale)
+
+    def evaluate(self, x: Array) -> tuple[Array, ResidualStatistics]:
+        be, residual = self.be, self.residual(x)
+        norm, size = self.size(residual), self.size(x)
+        error_ratio = ratio(be, norm, self.allowed(size))
+
+        def look_closer(earlier: State) -> ResidualStatistics:
+            settled = earlier.converged & (norm == earlier.norm)
+            near = ~settled & self._is_near(norm, size)
+            far = CloserLook(error_ratio * ~settled, near & False, earlier.condition, near & False)
+            small = near & self.is_small(norm, size)
+            examine = partial(self._examine, earlier, x, residual, norm, size, small)
+            pairs = zip(be.cond(near.any(), examine, lambda: far), far, strict=True)
+            look = CloserLook(*(be.control.where(near, *pair) for pair in pairs))
+            return ResidualStatistics(
+                norm,
+                be.control.maximum(look.error_ratio, far.error_ratio),
+                self.eps * size,
+                lambda: look.at_floor,
+                condition=look.condition,
+                drifting=look.drifting,
+            )
+
+        return residual, ResidualStatistics(norm, error_ratio, self.eps * size, look_closer=look_closer)
+
+    def _is_near(self, norm: Array, size: Array) -> Array:
+        return self.is_small(norm / NEAR, size)
+
+    def _examine(
+        self, earlier: State, x: Array, residual: Array, norm: Array, size: Array, small: Array
+    ) -> CloserLook:
+        be, xp, control = self.be, self.be.xp, self.be.control
+        scale = whole = column(be, size + xp.finfo(x.dtype).smallest_normal / self.eps, x)
+        if self.by_entry:
+            whole = xp.broadcast_to(whole, x.shape)
+            scale = be.cond(
+                small.any(),
+                lambda: be.select(small, self.terms(x, residual, earlier.spent), whole),
+                lambda: whole,
+            )
+        condition, unchanged, level = secant(self.rows, earlier, x, residual, scale)
+        size = control.maximum(size, self.eps * self.scale)
+        drift_ratio = control.where(
+            condition > FAST_CONDITION, condition * ratio(be, norm, size) / LARGEST_ERROR, 0
+        )
+        # A residual that stays the same, well above its rounding, is a drift at constant speed.
+        steady = unchanged & (self.eps * level > self.stalled_floor) & (norm > self.eps * size)
+        drift_ratio = control.fmax(drift_ratio, 2 * steady.astype(norm.dtype))
+
+        entry_ratio = 0 * norm
+        if self.by_entry:
+            share = column(be, ENTRY_ERROR * self.tol / control.fmax(condition, LEAST_CONDITION), x)
+            entry_ratio = self._entry_ratio(residual, share * abs(x), scale)
+        at_floor = small & (ROUNDING_FLOOR * self.eps * entry_ratio <= self.stalled_floor)
+        # Stalled above that, the terms may be constants that cancel. They must leave half of the digits.
+        stalled = (
+            ~at_floor
+            & ~earlier.converged
+            & (earlier.idle >= Method.floor_patience)
+            & (norm <= self.eps**0.5 * size)
+        )
+
+        def within_noise() -> Array:
+            noise = RESOLVED * rounding_noise(be, self.f, x, residual)
+            return stalled & (self._entry_ratio(residual, noise, scale * STALLED_FLOOR / ENTRY_FLOOR) <= 1)
+
+        at_floor = (at_floor | be.cond(stalled.any(), within_noise, lambda: stalled)) & (drift_ratio <= 1)
+        drifting = small & (condition > self.largest_condition)
+        return CloserLook(control.maximum(entry_ratio, drift_ratio), at_floor, condition, drifting)
+
+    def _entry_ratio(self, residual: Array, allowed: Array, terms: Array) -> Array:
+        """The worst entry's residual over what it is `allowed`, or over the rounding of its `terms`."""
+        xp = self.be.xp
+        allowed = xp.maximum(allowed, ENTRY_FLOOR * self.eps * terms)
+        return self.rows.max(self.be.to_control(xp.max(abs(residual) / allowed, axis=1)))
+
+    def refuse_plateaus(self, state: State, rows: Array) -> State:
+        """One long step can end where the residual of a map with no root has rounded to zero."""
+        be, rows = self.be, rows & state.converged & (state.iterations > 0)
+        probe = partial(is_flat, be, self.residual, self.start, state, LARGEST_ERROR, self.largest_condition)
+        flat = rows & be.cond(rows.any(), probe, lambda: rows)
+        return state._replace(status=be.control.where(flat, DRIFTING, state.status))
+
+    def answer(self, state: State) -> tuple[Array, Outcome]:
+        """A row that diverged goes back to its start, where it cannot spoil its neighbours' gradients."""
+        be = self.be
+        diverged = ~state.converged & ~(self.eps * state.norm <= self.scale + self.first_norm)
+        if self.rows.coupled is False:
+            norm = be.control.where(diverged, self.first_norm, state.norm)
+        else:
+            norm = self.norm(be.select(diverged, self.first_residual, state.residual))
+        return be.select(diverged, self.start, state.x), Outcome(state.status, norm, state.iterations)
