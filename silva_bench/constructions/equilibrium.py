@@ -7,7 +7,6 @@ from silva_bench.backends import Array, Backend
 from silva_bench.constructions.backward import adjoint_policy
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.layout import NestedLayout
-from silva_bench.errors import InputError
 from silva_bench.solvers.fixed_point import Hints, judge_fixed_point, solve_fixed_point
 from silva_bench.solvers.status import publish
 
@@ -37,16 +36,9 @@ def find_equilibrium(
 ) -> tuple[EquilibriumResult, Hints]:
     """Also returns what serves further linear solves at that point."""
     layout = NestedLayout(be, "z0", z0, config.anderson_batch_dims)
-    # A copy, so that a transition that writes to its argument cannot harm z0.
-    flat, start = layout.on_rows("the transition's value", f), layout.flatten() * 1
-
-    def step(z: Array) -> Array:
-        before = be.writes(z)
-        image = flat(z)
-        if be.writes(z) != before:
-            raise InputError("the transition changes its argument in place; use inplace=False or clone it")
-        return image
-
+    # A copy, so that the result is never z0 itself.
+    start = layout.flatten() * 1
+    step = be.user_function(layout.on_rows("the transition's value", f), start)
     options = config.forward_options(be.rounding_unit(start))
     supervisor = config.supervisor("forward", REMEDY)
     if config.backward_mode == "unrolled":

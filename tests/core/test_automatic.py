@@ -6,8 +6,6 @@ import torch
 from numpy.testing import assert_allclose
 from torch.utils.checkpoint import checkpoint
 
-from silva_bench.errors import InputError
-
 
 def test_it_follows_plain_iteration_away_from_a_repelling_root(on):
     def root(x):
@@ -108,10 +106,9 @@ def test_it_solves_an_expansive_map(on_torch, slope, dtype):
     assert_allclose(z, np.array([1, 2]) / (1 - slope), rtol=1e-5)
 
 
-def test_a_transition_that_writes_to_its_argument_is_refused(on_torch):
+def test_a_transition_that_writes_to_its_argument_is_solved(on_torch):
     start = torch.zeros(2)
-    with pytest.raises(InputError, match="in place"):
-        on_torch.api.solve_equilibrium(lambda z: z.mul_(0.5).add_(1), start)
+    assert_allclose(on_torch.api.solve_equilibrium(lambda z: z.mul_(0.5).add_(1), start).z, 2, rtol=1e-5)
     assert not start.any()
 
 
