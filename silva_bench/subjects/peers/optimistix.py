@@ -85,16 +85,17 @@ def physics_loss(
     """The time derivative is forward mode through the solve, so the gradient is of second order."""
     settings: Any = {"tol": tol, "max_iter": max_iter, "solver": solver, "linear": linear, "scale": scale}
 
+    def step(inputs: Any, z: Any) -> Any:
+        params, t = inputs
+        return transition(params, z, t) if z.ndim > 1 else transition(params, z[None], t[None])[0]
+
     def solve(start: Any, times: Any) -> Any:
-        return fixed_point(
-            lambda given, z: transition(given[0], z, given[1]), (params, times), start, **settings
-        )
+        return fixed_point(step, (params, times), start, **settings)
 
     def predict(times: Any) -> Any:
-        start = jnp.concatenate([z0[:1], z0])
         # LU wants one small matrix for each row; Krylov methods are fastest on the batch as one system.
-        z = jax.vmap(solve)(start[:, None], times[:, None])[:, 0] if linear == "lu" else solve(start, times)
-        return readout(params, z)
+        solve_all = jax.vmap(solve) if linear == "lu" else solve
+        return readout(params, solve_all(jnp.concatenate([z0[:1], z0]), times))
 
     all_times = jnp.concatenate([initial_time, times])
     outputs, rates = jax.jvp(predict, (all_times,), (jnp.ones_like(all_times),))
