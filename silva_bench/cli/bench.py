@@ -66,12 +66,17 @@ def command(
         bool, Option("--peers", help="Race the subjects against other libraries, tuned.")
     ] = False,
     held_out: Annotated[bool, Option("--held-out", help="With --peers: the cells not tuned on.")] = False,
+    realistic: Annotated[
+        bool,
+        Option("--realistic", help="With --peers: dense, convolutional and attention cells, in float32."),
+    ] = False,
     tables: Annotated[
         Path | None, Option(metavar="RUN", help="Measure nothing; print this run's figures as Markdown.")
     ] = None,
 ) -> None:
     """Measure time, memory, evaluation counts and error."""
     from silva_bench.checks.problems import forms_of
+    from silva_bench.measuring.peers.cells import HELD_OUT, REALISTIC, STANDARD
     from silva_bench.measuring.peers.job import plan_peers
     from silva_bench.measuring.planning import Sweep, plan
     from silva_bench.measuring.scaling import scaling_laws
@@ -84,8 +89,8 @@ def command(
     ):
         if not 0 < value <= limit:
             raise InputError(f"{name} must be above 0 and at most {limit}, not {value:g}")
-    if held_out and not peers:
-        raise InputError("--held-out needs --peers")
+    if (held_out or realistic) and not peers:
+        raise InputError(f"{'--held-out' if held_out else '--realistic'} needs --peers")
     if tables:
         _print_tables(tables)
         return
@@ -112,7 +117,8 @@ def command(
         _note_fixed_sizes(list(names) if peers else options.problems)
     if peers:
         _refuse(options, ["--quick", "--study", "--mode", "--seed"], "the cells of --peers are fixed")
-        drive(plan_peers(subjects, sweep, held_out), options, summary=_summary, names=names)
+        table = HELD_OUT * held_out + REALISTIC * realistic or STANDARD
+        drive(plan_peers(subjects, sweep, table), options, summary=_summary, names=names)
     else:
         drive(plan(subjects, sweep), options, conclude=scaling_laws, summary=_summary, names=names)
 

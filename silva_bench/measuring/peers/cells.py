@@ -47,4 +47,14 @@ HELD_OUT: tuple[Workload, ...] = (
     Rollout("dae-reaction-diffusion", 50, 6, seed=18, alias="reaction-diffusion"),
 )
 
-CELLS = {cell.label: cell for cell in STANDARD + HELD_OUT}
+# Raced in float32 unless another dtype is asked for.
+REALISTIC: tuple[Workload, ...] = (
+    Equilibrium("dense-block", 64, 32),
+    Equilibrium("dense-block", 256, 128),
+    Equilibrium("conv-block", 16, 4),
+    Equilibrium("conv-block", 32, 16),
+    Equilibrium("attention-block", 32, 8),
+    Equilibrium("attention-block", 128, 16),
+)
+
+CELLS = {cell.label: cell for cell in STANDARD + HELD_OUT + REALISTIC}

@@ -9,7 +9,7 @@ from silva_bench.errors import InputError, require_choice
 from silva_bench.frameworks import arrays_for
 from silva_bench.frameworks.meters import Timing, time_interleaved, time_steady, yardstick
 from silva_bench.measuring.experiment import SubjectExperiment
-from silva_bench.measuring.peers.cells import CELLS, HELD_OUT, STANDARD
+from silva_bench.measuring.peers.cells import CELLS, REALISTIC, STANDARD
 from silva_bench.measuring.peers.search import GOALS, Attempt, Search
 from silva_bench.measuring.planning import Sweep
 from silva_bench.measuring.studies import series_for, workload_at
@@ -39,12 +39,14 @@ WIDE = 256
 GRADIENT_EVALUATIONS = 2
 
 
-def plan_peers(subjects: Mapping[str, Subject], sweep: Sweep, held_out: bool = False) -> list[Case]:
+def plan_peers(
+    subjects: Mapping[str, Subject], sweep: Sweep, table: Sequence[Workload] = STANDARD
+) -> list[Case]:
     """The sweep's problems are the table's cells or `FILE.py:NAME`; only the latter take its widths."""
     raced = dict.fromkeys(construction for _, construction in LIBRARIES)
     for construction in sweep.constructions:
         require_choice("construction with peers", construction, raced)
-    labels = sweep.problems or [cell.label for cell in (HELD_OUT if held_out else STANDARD)]
+    labels = sweep.problems or [cell.label for cell in table]
     cases = [
         Case(
             job=f"{__name__}:race",
@@ -62,7 +64,7 @@ def plan_peers(subjects: Mapping[str, Subject], sweep: Sweep, held_out: bool = F
         for label in labels
         for cell in _cells(label, sweep.widths)
         for spec, subject in subjects.items()
-        for dtype in sweep.dtypes or ["float64"]
+        for dtype in sweep.dtypes or ["float32" if cell in REALISTIC else "float64"]
         if cell.construction in (sweep.constructions or raced)
         and any(m.exact for m in cell.modes(subject).values())
     ]

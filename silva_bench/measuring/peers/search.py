@@ -12,6 +12,7 @@ from typing import Any
 from silva_bench.frameworks.meters import Call, Prepare, time_steady
 from silva_bench.measuring.experiment import Stopped, SubjectExperiment
 from silva_bench.measuring.workloads.base import Workload
+from silva_bench.measuring.workloads.equilibrium import Equilibrium
 from silva_bench.subjects import Mode, Subject
 from silva_bench.subjects.modes import TUNED
 from silva_bench.subjects.peers.tuning import Difficulty, worth_trying
@@ -112,11 +113,10 @@ class Search:
 
     def _difficulty(self) -> Difficulty:
         cell = self.cell
-        unknowns = (
-            cell.reference.roots[0].size // cell.batch if cell.construction == "equilibrium" else cell.width
-        )
-        condition = cell.condition if cell.construction == "equilibrium" else 1.0
-        return Difficulty(unknowns, cell.batch, condition, getattr(cell.equations, "symmetric", False))
+        if not isinstance(cell, Equilibrium):
+            return Difficulty(cell.width, cell.batch)
+        unknowns, symmetric = cell.data[1]["start"].shape[1], getattr(cell.equations, "symmetric", False)
+        return Difficulty(unknowns, cell.batch, cell.contraction, symmetric)
 
 
 def _tuned_mode(modes: Mapping[str, Mode], setting: dict[str, Any]) -> str:

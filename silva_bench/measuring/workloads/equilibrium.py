@@ -3,7 +3,7 @@
 import inspect
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from silva_problems import FixedPointProblem
 from silva_problems.cells import Cell
 from silva_problems.registry import Namespace, numpy_namespace
 
+SEEN_REDUCTION = 1e-6
+
 
 def sizes_taken(problem: FixedPointProblem) -> list[str]:
     """Which of the keywords `width` and `batch` its `draw` has."""
@@ -35,8 +37,7 @@ class Equilibrium(Workload):
 
     @property
     def condition(self) -> float:
-        known = isinstance(self.equations, Cell)
-        return 1 / (1 - self.equations.contraction) if known else self.reference.condition
+        return 1 / (1 - self.contraction) if isinstance(self.equations, Cell) else self.reference.condition
 
     @property
     def slack(self) -> float:
@@ -44,19 +45,26 @@ class Equilibrium(Workload):
             super().slack if isinstance(self.equations, Cell) else convention_slack(self.reference.roots[0])
         )
 
-    def ample_iterations(self, tol: float) -> int:
-        """Enough for plain iteration, with some to spare."""
+    @cached_property
+    def contraction(self) -> float:
+        """By how much plain iteration shrinks the error in a step: as declared, or as seen; 1 if it fails."""
         if isinstance(self.equations, Cell):
-            return 5 + math.ceil(1.2 * math.log(tol) / math.log(self.equations.contraction))
+            return self.equations.contraction
         (params, inputs), root = self.data, self.reference.roots[0]
         z = inputs["start"]
-        for steps in range(MAX_ITER):
-            if np.linalg.norm(z - root) <= tol * np.linalg.norm(root):
-                # The adjoint may be slower, and one row slower than the batch.
-                return 10 + 2 * steps
-            with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
+            for steps in range(1, MAX_ITER):
                 z = self.equations.transition(numpy_namespace(), params, z)
-        return 4 * MAX_ITER
+                if np.linalg.norm(z - root) <= SEEN_REDUCTION * np.linalg.norm(inputs["start"] - root):
+                    return SEEN_REDUCTION ** (1 / steps)
+        return 1.0
+
+    def ample_iterations(self, tol: float) -> int:
+        """Enough for plain iteration. A rate that was only seen is a mean, and one row may be far slower."""
+        if self.contraction == 1:
+            return 4 * MAX_ITER
+        spare = 1.2 if isinstance(self.equations, Cell) else 3
+        return 5 + math.ceil(spare * math.log(tol) / math.log(self.contraction))
 
     def draw(self, rng: np.random.Generator) -> tuple[Named, Named]:
         sizes = {size: getattr(self, size) for size in sizes_taken(self.equations)}

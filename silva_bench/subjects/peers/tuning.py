@@ -11,9 +11,8 @@ from silva_bench.subjects.modes import TUNED, Mode
 
 # The libraries' default ridges are absolute, and switch Anderson off once residuals are small.
 RIDGE = 1e-30
-# From this condition number on (a contraction of 0.95), long histories and Newton's method leave plain
-# iteration far behind.
-SLOW_CONDITION = 19.9
+# From this contraction on, long histories and Newton's method leave plain iteration far behind.
+SLOW = 0.95
 RACED_TABLEAUX = ("radau-iia-3", "gauss-2", "gauss-3")
 
 Choices = dict[str, Sequence[Any]]
@@ -25,12 +24,12 @@ class Difficulty:
     unknowns: int
     """In each row."""
     batch: int
-    condition: float
-    symmetric: bool
+    contraction: float = 0.0
+    symmetric: bool = False
 
     @property
     def slow(self) -> bool:
-        return self.condition >= SLOW_CONDITION
+        return self.contraction >= SLOW
 
 
 def tuned_modes(shared: Mapping[str, Any] | None = None, **options: Sequence[Any]) -> dict[str, Mode]:
