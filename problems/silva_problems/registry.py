@@ -19,7 +19,7 @@ class Problem:
     name: str
     summary: str = ""
     in_gate: bool = True
-    """Whether `verify` runs it unasked. The benchmarks' problems run there only when named."""
+    """Whether `verify` runs it unasked. If not, the checks of its form still run it by name."""
     constructions: ClassVar[tuple[str, ...]] = ()
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -39,7 +40,7 @@ class AsvBenchmark:
         raise NotImplementedError
 
     def setup(self, *params: Any) -> None:
-        self.measured, self.first = _warmed(type(self), *params)
+        self.measured, self.first = _warmed(self.__class__, *params)  # type: ignore[arg-type]
         self._scope = ExitStack()
         self._scope.enter_context(self.measured.scope())
         self.call = self.first.prepare()
@@ -108,8 +109,7 @@ def asv_suite(
         modes: for a subject, as `bench --mode`.
         dtype: for a subject, "float64" (the default) or "float32".
     """
-    # asv reads the suite from the working tree, so a file found there would be the same in every commit.
-    root = Path(os.environ.get("ASV_BUILD_DIR") or os.environ.get("ASV_CONF_DIR", "."))
+    root = _measured_checkout()
     sys.path.insert(0, str(root))
     experiments = _experiments(target, root, widths, problems, modes, dtype)
     is_model = isinstance(next(iter(experiments.values())), ModelExperiment)
@@ -118,7 +118,20 @@ def asv_suite(
         "param_names": ["width" if is_model else "case"],
         "experiment": lambda self, key: experiments[key],
     }
-    return type("Suite", (AsvBenchmark if is_model else CountedAsvBenchmark,), members)
+    # asv names a benchmark after its class, should this one be used without a subclass.
+    name = re.sub(r"\W", "_", target.rpartition(":")[2] if isinstance(target, str) else target.name)
+    return type(name, (AsvBenchmark if is_model else CountedAsvBenchmark,), members)
+
+
+def _measured_checkout() -> Path:
+    """asv reads the suite from the working tree, where a file would be the same in every commit.
+
+    Not `ASV_BUILD_DIR`, which is unset when the commit was already installed.
+    """
+    if environment := os.environ.get("ASV_ENV_DIR"):
+        return Path(environment, "project")
+    # An existing environment, as with --python=same, measures the working tree.
+    return Path(os.environ.get("ASV_CONF_DIR", "."))
 
 
 def benchmark_tests(

@@ -117,3 +117,17 @@ def test_a_run_stored_in_format_1_opens(tmp_path):
     for path in on_windows.iterdir():
         path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
     assert read_run(on_windows).records == run.records
+
+
+def test_a_failed_first_write_leaves_a_folder_that_a_new_run_accepts(tmp_path, monkeypatch):
+    def fill_the_disk(path, text):
+        path.write_bytes(text[:20].encode())
+        raise OSError(28, "No space left on device")
+
+    info = {"cases": 1, "command": "verify"}
+    with monkeypatch.context() as full:
+        full.setattr(type(tmp_path), "write_text", fill_the_disk)
+        with pytest.raises(InputError, match="No space left"), write_run(tmp_path, info):
+            pass
+    with write_run(tmp_path, info):
+        assert sorted(path.name for path in tmp_path.iterdir()) == ["results.jsonl", "run.json"]

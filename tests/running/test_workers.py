@@ -4,6 +4,7 @@ import psutil
 import pytest
 
 from silva_bench.running import run_cases
+from silva_bench.running.worker import _environment, isolation
 
 
 def by_check(cases, **options):
@@ -100,3 +101,12 @@ def test_leaving_early_stops_the_workers(toy):
     assert next(outcomes).case.check == "fine"
     outcomes.close()
     assert set(psutil.Process().children()) <= before
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_jax_opens_a_gpu_only_when_asked_and_never_takes_it_whole(toy, timed):
+    cases = [toy.case("fine", device=device, timed=timed) for device in ("cpu", "cuda")]
+    on_cpu, on_gpu = (_environment({}, case) for case in cases)
+    assert on_cpu["JAX_PLATFORMS"] == "cpu" and "JAX_PLATFORMS" not in on_gpu
+    assert on_gpu["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+    assert isolation(cases[0]) != isolation(cases[1])

@@ -34,7 +34,7 @@ def python(*arguments, folder):
 @pytest.fixture
 def project(tmp_path):
     """A user's folder: the files that the guide spells out, and the runs that other pages open."""
-    for block in blocks(GUIDE, "python"):
+    for block in [*blocks(GUIDE, "python"), *blocks(ROOT / "docs" / "your-benchmarks.md", "python")]:
         if named := re.match(r"# (\w+\.py)\n", block):
             (tmp_path / named[1]).write_text(block)
     (tmp_path / "known.toml").touch()

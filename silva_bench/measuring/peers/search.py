@@ -37,7 +37,7 @@ class Goal:
 
 GOALS = {
     "float64": Goal(1e-6, (1e-9, 1e-11), near_miss=1e-4),
-    "float32": Goal(1e-3, (3e-3, 1e-3, 3e-4, 1e-4, 1e-5), near_miss=0.1),
+    "float32": Goal(1e-3, (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5), near_miss=0.3),
 }
 
 
@@ -103,7 +103,8 @@ class Search:
 
     def in_mode(self, subject: Subject, mode: str) -> Attempt:
         goal = GOALS[self.dtype]
-        for tol in goal.tolerances:
+        # The float64 goal is a thousand times the first tolerance: a strict subject that misses it is wrong.
+        for tol in goal.tolerances[:1] if subject.strict and self.dtype == "float64" else goal.tolerances:
             best = self.to_beat
             found = attempt(SubjectExperiment(subject, self.cell, mode, self.dtype, self.device, tol), best)
             self.attempts.append(found)

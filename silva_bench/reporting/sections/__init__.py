@@ -5,6 +5,7 @@ from silva_bench.reporting.results import Results
 from silva_bench.reporting.sections import (
     backends,
     faults,
+    models,
     orders,
     peers,
     policies,
@@ -16,6 +17,7 @@ from silva_bench.reporting.sections import (
 )
 
 IN_ORDER = (
+    models.section,
     ranking.section,
     backends.section,
     peers.section,

@@ -126,6 +126,7 @@ def dae_rollout(
     time_dependent: bool = True,
 ) -> dict[str, Any]:
     """The library has no integrator: these are Runge-Kutta steps in a scan, on its root finders."""
+    finder: Any
     finder, linear, forcing = STAGE_SOLVERS[solver]
     a, b, c = (jnp.asarray(part, y0.dtype) for part in vars(tableaux.tableau(tableau)).values())
     rates, violation = jax.vmap(partial(dynamics, params)), partial(constraint, params)

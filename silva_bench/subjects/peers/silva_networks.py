@@ -138,7 +138,7 @@ def dae_step(
 ) -> dict[str, Any]:
     method = tableaux.tableau(tableau)
     a, b, c = (torch.tensor(part) for part in (method.a, method.b, method.c))
-    settings = {
+    options: Any = {
         "damping": damping,
         "ridge": ridge,
         "linear_solver": linear_solver,
@@ -148,7 +148,7 @@ def dae_step(
     default = torch.get_default_dtype()
     torch.set_default_dtype(y.dtype)
     try:
-        layer = silva.SILVAImplicitDAEStep(a=a, b=b, c=c, tol=tol, max_iter=max_iter, **settings)
+        layer = silva.SILVAImplicitDAEStep(a=a, b=b, c=c, tol=tol, max_iter=max_iter, **options)
     finally:
         torch.set_default_dtype(default)
     result = layer(y, z, step_size, partial(dynamics, params, time), partial(constraint, params, time))
