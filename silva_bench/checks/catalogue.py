@@ -43,6 +43,8 @@ class Check:
     Other subjects and thorough runs get "all"."""
     slow: bool = False
     """Whether `cross` also holds for subjects that do not compile."""
+    costly: bool = False
+    """Whether a compiling subject runs it only in thorough runs, as it shares no compilation."""
     thorough: Literal["same", "longer", "only"] = "same"
     """A "longer" check reads `CheckContext.thorough`; an "only" check runs in thorough runs alone."""
 

@@ -25,9 +25,7 @@ EDGE_VALUES = ("edge_weight", "edge_velocity")
 def _call(xp: Any, function: Any, inputs: Blocks, fixed: tuple, *, activation: Any, **options: Any) -> Any:
     weights = {name: value for name, value in inputs.items() if name not in ("x", *EDGE_VALUES)}
     options |= {name: inputs.get(name) for name in EDGE_VALUES}
-    result = function(
-        weights, inputs["x"], *fixed, activation=partial(activation, xp), max_iter=BUDGET, **options
-    )
+    result = function(weights, inputs["x"], *fixed, activation=partial(activation, xp), **options)
     return result["output"], result
 
 
@@ -48,14 +46,19 @@ def _instance(context: CheckContext, problem: GraphProblem, inputs: Blocks, **st
         (edges,),
         scales=problem.scales,
         activation=problem.activation,
+        max_iter=BUDGET,
         **static,
     )
+
+
+def from_problem(context: CheckContext) -> Instance:
+    return _instance(context, context.problem, context.problem.draw(context.rng))
 
 
 @check("equilibrium", "graph_equilibrium", form=GraphProblem, dtypes=DTYPES, cross="cover")
 def equilibrium(context: CheckContext) -> Iterator[Record]:
     """The readout, and its gradient in the features, every weight and the edge values."""
-    yield from _instance(context, context.problem, context.problem.draw(context.rng)).judge()
+    yield from from_problem(context).judge()
 
 
 @check("edge-defaults", "graph_equilibrium", form=GraphProblem, problems=("graph-tanh",))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from silva_bench.checks.context import CheckContext
 from silva_bench.checks.failures import NotConverged, Returned
 from silva_bench.frameworks import Array, Arrays, Tree
 from silva_bench.records import Record
+from silva_bench.subjects.convention import BUDGET
 from silva_reference.implicit import Solved
 
 Result = dict[str, Any]
@@ -32,11 +33,15 @@ def _bind(
     use: Program,
     call: Call,
     names: tuple[str, ...],
+    withheld: tuple[str, ...] = (),
     **settings: Any,
 ) -> Tree:
+    def subject(*arguments: Any, **keywords: Any) -> Any:
+        return function(*arguments, **{name: keywords[name] for name in keywords if name not in withheld})
+
     def layer(*inputs: Array, **overrides: Any) -> tuple[Array, Result]:
         named = dict(zip(names, inputs, strict=True))
-        output, result = call(arrays.xp, function, named, fixed, **settings | overrides)
+        output, result = call(arrays.xp, subject, named, fixed, **settings | overrides)
         return output, result | {"output": output}
 
     return use(arrays, layer, inputs, *more)
@@ -97,6 +102,15 @@ class Instance:
         self.inputs: Blocks = context.rounded({name: np.asarray(value) for name, value in inputs.items()})
         self.settings: dict[str, Any] = {"tol": context.tol} | settings
         self.record_fields: dict[str, Any] = {}
+
+    def at_defaults(self) -> Self:
+        """From now on the subject is given no budget, and is held to the tolerance that it declares."""
+        assert self.context.subject.default_tol
+        self.settings |= {
+            "tol": self.context.subject.default_tol[self.context.case.dtype],
+            "withheld": BUDGET,
+        }
+        return self
 
     def named(self, blocks: Iterable[Any]) -> Blocks:
         return dict(zip(self.inputs, blocks, strict=True))

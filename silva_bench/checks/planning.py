@@ -62,7 +62,7 @@ def plan(
         for entry in selected:
             if entry.function not in subject.functions or subject.backend not in entry.backends:
                 continue
-            if not entry.subjects(subject):
+            if not entry.subjects(subject) or (entry.costly and subject.compiles and not thorough):
                 continue
             offered = [name for name, mode in planned[entry.function].items() if entry.modes(mode)]
             axes = _problems_of(entry, problems), offered, _keep(entry.dtypes, dtypes)

@@ -13,6 +13,7 @@ def _conditions(entry: Check) -> str:
     notes = [f"{entry.backends[0]} only"] * (len(entry.backends) == 1)
     notes += [f"needs `{needed}`" for needed in (*entry.options, *entry.features)]
     notes += ["also float32"] * ("float32" in entry.dtypes) + ["may be refused"] * entry.optional
+    notes += ["under `jit`, thorough only"] * (entry.costly and "jax" in entry.backends)
     return ", ".join(
         notes + {"same": [], "longer": ["longer if thorough"], "only": ["thorough only"]}[entry.thorough]
     )

@@ -69,9 +69,15 @@ class Factor(Newton):
         in_x = row_jacobians(lambda x: z - cell(params, z, x), x)
         return in_x, row_jacobians(lambda z: z - cell(params, z, x), z)
 
-    def sensitivity(self, cell: Cell, params: Any, x: Tensor, z: Tensor, unknown: str) -> Tensor:
+    def sensitivity(
+        self, cell: Cell, params: Any, x: Tensor, z: Tensor, unknown: str, weight: float = 0.0
+    ) -> Tensor:
         in_x, in_z = self.jacobians(cell, params, x, z)
-        return -(torch.linalg.solve(in_z, in_x) if unknown == "state" else torch.linalg.solve(in_x, in_z))
+        return -(torch.linalg.solve(in_z, in_x) if unknown == "state" else self.invert(in_x, weight) @ in_z)
+
+    def invert(self, matrices: Tensor, weight: float) -> Tensor:
+        left, values, right = torch.linalg.svd(matrices, full_matrices=False)
+        return right.mT * (values / (values**2 + weight))[:, None] @ left.mT
 
     def factor_linearise(
         self,
@@ -83,9 +89,13 @@ class Factor(Newton):
         cotangent: Tensor,
         *,
         unknown: str,
+        regularization: float = 0.0,
         **_: Any,
     ) -> dict[str, Any]:
-        residual, matrices = z - cell(params, z, x), self.sensitivity(cell, params, x, z, unknown)
+        residual, matrices = (
+            z - cell(params, z, x),
+            self.sensitivity(cell, params, x, z, unknown, regularization),
+        )
         return {
             "residual": residual,
             "energy": residual.square().sum(1) / 2,
@@ -206,6 +216,14 @@ class FiniteDifferences(Factor):
         steps = 1e-6 * identity(x)
         columns = [(cell(params, z, x) - cell(params, z, x + step)) / 1e-6 for step in steps]
         return torch.stack(columns, dim=2), super().jacobians(cell, params, x, z)[1]
+
+
+@plant_class("factor-sensitivity-unpenalised", "factor_linearise")
+class Unpenalised(Factor):
+    """The input's sensitivity is the pseudo-inverse's, whatever the penalty."""
+
+    def invert(self, matrices: Tensor, weight: float) -> Tensor:
+        return super().invert(matrices, 0.0)
 
 
 @plant_class("factor-covariance-transposed", "factor_beliefs")

@@ -52,8 +52,12 @@ class Newton:
                     break
                 moved = point - damping * self.inverse(residual, point, ridge)(value)
                 point, iteration = torch.where(converged[:, None], point, moved), iteration + 1
-        attached = self.attach(residual, point, iteration, damping, ridge) if converged.all() else point
-        return Root(attached, converged, value.norm(dim=1), iteration)
+        if not converged.all():
+            # Still with a graph, so that a caller who differentiates first comes to read the flag.
+            return Root(point + 0 * residual(point), converged, value.norm(dim=1), iteration)
+        return Root(
+            self.attach(residual, point, iteration, damping, ridge), converged, value.norm(dim=1), iteration
+        )
 
     def is_converged(self, value: Tensor, point: Tensor, tol: float) -> Tensor:
         return value.norm(dim=1) <= tol * point.norm(dim=1)

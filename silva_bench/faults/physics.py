@@ -43,6 +43,8 @@ class Physics:
         probes: Tensor | None = None,
         **settings: Any,
     ) -> dict[str, Tensor]:
+        if torch.is_inference_mode_enabled():
+            raise InputError("autograd gives zero Jacobians in inference mode")
         f, read = partial(transition, params), partial(readout, params)
         z = self.root(transition, params, times, z0, **settings)
         start = read(self.root(transition, params, self.start_time(initial_time, times), z0[:1], **settings))

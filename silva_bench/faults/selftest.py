@@ -34,20 +34,16 @@ def plan_selftest(faults: Iterable[str], **selection: Any) -> list[Case]:
     return [replace(case, group=case.subject) for case in cases if case.check != NOT_OFFERED]
 
 
-def _crashed(record: Record) -> bool:
-    unplanned = record.details.get("raised") not in (None, ConvergenceError.__name__)
-    return record.verdict == Verdict.ERROR or (record.verdict == Verdict.FAIL and unplanned)
+def catches(records: Iterable[Record], by_accident: bool = False) -> dict[str, list[str]]:
+    """For each subject, the checks that failed it. A crash or time-out is no check's doing.
 
-
-def catches(records: Iterable[Record]) -> dict[str, list[str]]:
-    """For each subject, the checks that failed it.
-
-    A crash or time-out is no check's doing. Nor is an exception where an answer was due, such as one about
-    devices, unless the fault's own solver reports that it did not converge.
+    Nor, unless `by_accident`, is an exception where an answer was due, such as one about devices. The
+    fault's own report that it did not converge is no accident.
     """
     failed: dict[str, dict[str, None]] = defaultdict(dict)
     for record in records:
-        if record.case and record.verdict == Verdict.FAIL and not _crashed(record):
+        planned = record.details.get("raised") in (None, ConvergenceError.__name__)
+        if record.case and record.verdict == Verdict.FAIL and (planned or by_accident):
             failed[record.subject][f"{record.construction}/{record.check}"] = None
     return {name: list(checks) for name, checks in failed.items()}
 
@@ -56,10 +52,10 @@ def conclude(
     faults: dict[str, Planted], records: list[Record], every_check: Sequence[str] = ()
 ) -> Iterator[Record]:
     """Each fault is caught and each control passes; each check of `every_check` constructions can fail."""
-    caught = catches(records)
+    caught, alarms = catches(records), catches(records, by_accident=True)
     for name, fault in faults.items():
-        checks = caught.get(name, [])
-        crashes = sorted({r.check for r in records if r.subject == name and _crashed(r)})
+        checks = (caught if fault.mistake else alarms).get(name, [])
+        crashes = sorted({r.check for r in records if r.subject == name and r.verdict == Verdict.ERROR})
         if crashes:
             complaint = f"crashed or timed out in {', '.join(crashes)}"
         elif fault.mistake:

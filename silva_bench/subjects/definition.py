@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from silva_bench.errors import InputError, require_choice
-from silva_bench.records import BACKENDS
+from silva_bench.records import BACKENDS, DTYPES
 from silva_bench.subjects.dae_signatures import TAKE_A_TABLEAU
 from silva_bench.subjects.methods import read_method
 from silva_bench.subjects.modes import TRAITS, Mode, read_names
@@ -28,6 +28,7 @@ class Subject:
     jit: bool
     strict: bool
     errors: tuple[type[Exception], ...] = ()
+    default_tol: Mapping[str, float] | None = None
 
     @property
     def constructions(self) -> list[str]:
@@ -55,6 +56,7 @@ def subject(
     jit: bool = True,
     strict: bool = False,
     errors: Iterable[type[Exception]] = (),
+    default_tol: Mapping[str, float] | None = None,
     **functions: Callable[..., Any],
 ) -> Subject:
     """Describe code to verify, for `silva-bench verify --subject FILE.py:NAME`.
@@ -73,6 +75,8 @@ def subject(
         strict: whether a refusal counts as a failure.
         errors: the exception types by which it reports a failed solve or bad input. If it names any, every
             other type counts as a crash.
+        default_tol: by dtype, the tolerance that it meets when given neither `tol` nor `max_iter`, such as
+            `{"float64": 1e-10, "float32": 1e-6}`. Its own defaults are then verified too.
         **functions: what it offers, such as `fixed_point=solve`. `silva_bench.subjects.signatures` lists
             the functions and how each is called.
 
@@ -97,6 +101,10 @@ def subject(
     declared = {key: _read_modes(key, functions[key], (modes or {}).get(key), traits) for key in functions}
     for key, function in functions.items():
         _check_signature(key, function, declared[key])
+    if default_tol is not None and not _is_tolerance_by_dtype(default_tol):
+        raise InputError(
+            f"default_tol must map {' and '.join(DTYPES)} to numbers from 0 to 1, not {default_tol!r}"
+        )
     return Subject(
         name=name,
         backend=backend,
@@ -107,7 +115,13 @@ def subject(
         jit=jit,
         strict=strict,
         errors=_read_errors(errors),
+        default_tol=default_tol,
     )
+
+
+def _is_tolerance_by_dtype(tolerances: Any) -> bool:
+    by_dtype = isinstance(tolerances, Mapping) and set(tolerances) == set(DTYPES)
+    return by_dtype and all(isinstance(tol, float) and 0 < tol < 1 for tol in tolerances.values())
 
 
 def _read_errors(errors: Any) -> tuple[type[Exception], ...]:

@@ -12,6 +12,8 @@ factor_solve(cell, params, given, start, *, unknown, method, regularization, tol
 factor_linearise(cell, params, x, z, tangent, cotangent, *, unknown, tol, max_iter)
     Returns "residual" (z - cell), "energy" (|residual|^2/2 per row), "sensitivity" (d unknown/d given,
     one matrix per row), its products "jvp" and "vjp", and ["directions"], how many polarities it supports.
+    Option: regularization. With it, the input of a non-square factor has the sensitivity of the penalised
+    least-squares problem in the linearised residual.
 
 factor_beliefs(cell, params, input_belief, state_belief, *, tol, max_iter)
     A belief is (mean (B, n), covariance (B, n, n)). Returns the beliefs "to_state" and "to_input", pushed
@@ -31,6 +33,9 @@ mirror_equilibrium(operator, observation, regularizer_gradient, params, start, *
     Returns as "output" the positive fixed point of the Burg mirror step for the (m, n) matrix `operator`,
     `observation` (B, m) and `regularizer_gradient(params, x)`, and ["intensity"], its image.
 
+mirror_step(operator, observation, regularizer_gradient, params, x, *, step_size)
+    Returns as "output" one Burg step, x / (1 + step_size x (A^T (1 - y / A x) + r(x))).
+
 adversarial_loss(discriminator, params, residual, *, reference, instance_noise)
     `discriminator(params, batch)` gives logits (B, 1); `reference` may be None, meaning zero. Returns
     "generator", "discriminator", "real_logits", "fake_logits", and ["mean_squared_residual"] (summed over
@@ -48,5 +53,6 @@ LAYER_FUNCTIONS = {
         "graph", 3, ("edge_weight", "edge_velocity", "scales", "activation", *BUDGET)
     ),
     "mirror_equilibrium": Convention("mirror", 5, ("step_size", *BUDGET)),
+    "mirror_step": Convention("mirror", 5, ("step_size",)),
     "adversarial_loss": Convention("adversarial", 3, ("reference", "instance_noise")),
 }

@@ -31,6 +31,11 @@ physics_loss(transition, readout, params, times, dynamics, *, z0, initial_time, 
     dict with "initial", "residual", "total", "prediction", "time_derivative" and, if it has that term,
     "jacobian"; raises on failure. Options: monitor; probes, the Hutchinson vectors (samples, M, d).
 
+physics_prediction(weights, times, *, state_scale, tol, max_iter)
+    For z = tanh(source(t) + state_scale * outer(tanh(inner(z)))), returns a dict with readout(z) as
+    "prediction", and its "time_derivative". `weights` holds the (out, in) matrices "source", "inner",
+    "outer" and "readout", and for each a bias such as "source_bias".
+
 The other constructions' functions are in `dae_signatures` and `layer_signatures`.
 """
 
@@ -57,6 +62,7 @@ CONVENTIONS = {
     "physics_loss": Convention(
         "physics", 5, ("z0", "initial_time", "initial_state", "physics_weight", "jacobian_weight", *BUDGET)
     ),
+    "physics_prediction": Convention("physics", 2, ("state_scale", *BUDGET)),
     **DAE_FUNCTIONS,
     **LAYER_FUNCTIONS,
 }

@@ -140,7 +140,7 @@ def test_the_default_plan_covers_each_problem_mode_and_dtype_of_the_thorough_one
         plan(["jax"], constructions=["equilibrium", "physics"], thorough=flag) for flag in (False, True)
     )
     assert len({case.id for case in default}) == len(default) < len(thorough)
-    for field in ("problem", "mode", "dtype", "check"):
+    for field in ("problem", "mode", "dtype"):
         assert (
             len(
                 {

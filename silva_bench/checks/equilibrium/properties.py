@@ -9,17 +9,20 @@ from silva_bench.checks import modes
 from silva_bench.checks.catalogue import check
 from silva_bench.checks.context import CheckContext, has_twin
 from silva_bench.checks.equilibrium.instance import FixedPoint
+from silva_bench.checks.instance import pullback
 from silva_bench.checks.search import search
 from silva_bench.checks.summaries import worst
+from silva_bench.checks.usage import styles
 from silva_bench.records import DTYPES, Record
 from silva_problems.fixed_points import BATCH, WIDTH, manufacture, saturating
 
-SHAPES = [(1, 1), (1, 2), (2, 2), (4, 1), (BATCH, WIDTH), (5, 9)]
+SHAPES = [(1, 1), (1, 2), (2, 2), (4, 1), (BATCH, WIDTH), (5, 9), (6, 6), (33, 3)]
+STYLES = styles.ARGUMENTS | styles.HISTORIES
 
 
 @check("property", "fixed_point", dtypes=DTYPES, modes=modes.exact, slow=True, thorough="longer")
 def implicit_is_reference(context: CheckContext) -> Iterator[Record]:
-    """Root and gradient over searched shapes, contractions to 0.99, non-normal maps, scales and starts."""
+    """Root and gradient over searched shapes, contractions to 0.99, maps, scales, starts and ways to call."""
     double = context.case.dtype == "float64"
     # An absolute tolerance is vacuous for tiny roots and unattainable for huge ones.
     scales = [1.0, 1e-6, 1e6] if context.subject.relative else [1.0, 0.1, 10.0] if double else [1.0]
@@ -30,6 +33,7 @@ def implicit_is_reference(context: CheckContext) -> Iterator[Record]:
         "linear": [False, True],
         "scale": scales,
         "start": ["zero", "root", "far"],
+        "style": ["plain", *STYLES] if context.case.backend == "torch" else ["plain"],
         "draw": range(8),
     }
 
@@ -40,6 +44,7 @@ def implicit_is_reference(context: CheckContext) -> Iterator[Record]:
         linear: bool,
         scale: float,
         start: str,
+        style: str,
         draw: int,
     ) -> Iterator[Record]:
         context.rng = np.random.default_rng([context.case.seed, draw])
@@ -48,7 +53,9 @@ def implicit_is_reference(context: CheckContext) -> Iterator[Record]:
             root = FixedPoint(context, params, z0).reference.z
             params = manufacture(params | {"W": params["W"] + params["V"], "V": 0 * params["V"]}, root)
         instance = FixedPoint(context, params, z0 + 5 * scale * (start == "far"))
-        result = (instance.start_at_root() if start == "root" else instance).differentiate()
+        result = (instance.start_at_root() if start == "root" else instance).differentiate(
+            program=STYLES.get(style, pullback)
+        )
         yield instance.judge_value("root", result)
         yield from instance.judge_gradient("gradient", result)
 

@@ -61,6 +61,38 @@ def sensitivity(context: CheckContext) -> Iterator[Record]:
             )
 
 
+@check(
+    "non-square-sensitivity",
+    "factor_linearise",
+    problems=("factor-tanh",),
+    options=("regularization",),
+    costly=True,
+)
+def non_square_sensitivity(context: CheckContext) -> Iterator[Record]:
+    """The sensitivity of an input narrower or wider than the state, with and without a penalty."""
+    for (input_dim, state_dim), weight in (
+        ((2, 4), 0.0),
+        ((2, 4), 0.3),
+        ((4, 2), 0.0),
+        ((4, 2), 0.3),
+        ((2, 2), 0.3),
+    ):
+        drawn = random_factor(context.rng, input_dim, state_dim)
+        factor, x, z = Factor(*_params(drawn)), drawn["x"], drawn["z"]
+        result = context.run(
+            _program, _params(drawn), x, z, z, x, unknown="input", regularization=weight, tol=context.tol
+        )
+        expected = []
+        for _, in_x, in_z in map(factor.linearise, x, z):
+            # The penalty is a further block of equations, and `lstsq` gives the solution of least norm.
+            matrix = np.vstack([in_x, np.sqrt(weight) * np.eye(input_dim)])
+            expected.append(-np.linalg.lstsq(matrix, np.pad(in_z, ((0, input_dim), (0, 0))), rcond=None)[0])
+        # The normal equations square the condition number.
+        bound = context.bound(_condition(factor, drawn), 1, tol=0.0)
+        quantity = f"{input_dim} inputs, {state_dim} states, penalty {weight:g}"
+        yield context.compare(quantity, converged(result)["sensitivity"], expected, bound)
+
+
 @check("beliefs", "factor_beliefs", form=FactorProblem)
 def beliefs(context: CheckContext) -> Iterator[Record]:
     """Gaussians pushed both ways, the likelihood message apart from the posterior, entropy, free energy."""

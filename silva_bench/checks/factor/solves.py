@@ -22,7 +22,7 @@ CHANNELS = {"state": ("x", "z"), "input": ("z", "x")}
 
 def _call(xp: Any, function: Any, inputs: Blocks, fixed: tuple, **options: Any) -> Any:
     *params, given = inputs.values()
-    result = function(partial(factor_cell, xp), tuple(params), given, *fixed, max_iter=BUDGET, **options)
+    result = function(partial(factor_cell, xp), tuple(params), given, *fixed, **options)
     return result["value"], result
 
 
@@ -43,7 +43,15 @@ def factor_instance(
     inputs = {name: drawn[name] for name in (*FACTOR_PARAMETERS, given)}
     start = np.zeros_like(drawn[sought]) if start is None else start
     return Instance(
-        context, _call, model, inputs, (start,), unknown=unknown, method=method, regularization=regularization
+        context,
+        _call,
+        model,
+        inputs,
+        (start,),
+        unknown=unknown,
+        method=method,
+        regularization=regularization,
+        max_iter=BUDGET,
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from silva_bench.errors import ConvergenceError, InputError
 from silva_bench.subjects.definition import Subject, subject
 
+DOCUMENTED_TOLERANCE = {"float64": 1e-10, "float32": 1e-6}
 PARTS = [
     "solves",
     "dae",
@@ -34,6 +35,7 @@ def build(backend: str) -> Subject:
         modes=modes,
         relative=True,
         strict=True,
+        default_tol=DOCUMENTED_TOLERANCE,
         errors=(ConvergenceError, InputError),
         **functions,
     )

@@ -88,6 +88,7 @@ MODES = {
         "backward-euler-flagged": {"tableau": "backward-euler", "on_failure": "ignore"},
     },
     "dae_rollout": {
+        "default": {"tableau": "radau-iia-3"},
         **{name: {"tableau": name, **DENSE} for name in TABLEAUX},
         "gauss-1-gmres": {"tableau": "gauss-1", **KRYLOV},
         # A tableau of the user's own, and one whose matrix is singular.

@@ -1,4 +1,4 @@
-"""The factor, the graph and mirror equilibria, and the adversarial objective."""
+"""The factor, the graph and mirror equilibria, the built-in physics layers and the adversarial objective."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -16,6 +16,11 @@ GRAPH_PATHS = {
     "source_bias": "transition.source.bias",
     "readout": "readout.weight",
     "readout_bias": "readout.bias",
+}
+PHYSICS_PATHS = {
+    f"{layer.rpartition('.')[2]}{suffix}": f"{layer}.{part}"
+    for layer in ("transition.source", "transition.inner", "transition.outer", "readout")
+    for suffix, part in (("", "weight"), ("_bias", "bias"))
 }
 
 
@@ -91,13 +96,14 @@ def factor_linearise(
     cotangent: Array,
     *,
     unknown: str,
+    regularization: float = 0.0,
     **settings: Any,
 ) -> dict[str, Array]:
     factor = _factor(backend, cell, params, x.shape[-1], z.shape[-1], **settings)
     return {
         "residual": factor.residual(x, z),
         "energy": factor.energy(x, z),
-        "sensitivity": factor.sensitivity(x, z, polarity=unknown),
+        "sensitivity": factor.sensitivity(x, z, polarity=unknown, regularization=regularization),
         "jvp": factor.sensitivity_jvp(x, z, tangent, polarity=unknown),
         "vjp": factor.sensitivity_vjp(x, z, cotangent, polarity=unknown),
         "directions": len(factor.supported_polarities),
@@ -191,6 +197,45 @@ def mirror_equilibrium(
     return {"output": result.output, "intensity": result.intensity}
 
 
+def mirror_step(
+    backend: str,
+    operator: Array,
+    observation: Array,
+    regularizer_gradient: Function,
+    params: Params,
+    x: Array,
+    *,
+    step_size: float,
+) -> dict[str, Array]:
+    transition = public_module(backend).SILVABurgMirrorTransition(
+        forward_operator=lambda x: x @ operator.T,
+        adjoint_operator=lambda y: y @ operator,
+        regularizer_gradient=partial(regularizer_gradient, params),
+        step_size=step_size,
+    )
+    return {"output": transition(x, observation)}
+
+
+def physics_prediction(
+    backend: str, weights: Mapping[str, Array], times: Array, *, state_scale: float, **budget: Any
+) -> dict[str, Array]:
+    api, (outputs, width) = public_module(backend), weights["readout"].shape
+    model = api.SILVAPhysicsInformedEquilibrium(
+        width,
+        outputs,
+        hidden_dim=len(weights["inner"]),
+        state_scale=state_scale,
+        config=api.SolverConfig(**budget),
+        **_key(backend),
+    )
+    model = _with_arrays(backend, model, {PHYSICS_PATHS[name]: array for name, array in weights.items()})
+    result = model(times, return_result=True)
+    return {
+        "prediction": result.output,
+        "time_derivative": model.implicit_time_derivative(times, result.state),
+    }
+
+
 def adversarial_loss(
     backend: str, discriminator: Function, params: Params, residual: Array, **options: Any
 ) -> dict[str, Array]:
@@ -215,6 +260,8 @@ FUNCTIONS = {
     "factor_guess_loss": factor_guess_loss,
     "graph_equilibrium": graph_equilibrium,
     "mirror_equilibrium": mirror_equilibrium,
+    "mirror_step": mirror_step,
+    "physics_prediction": physics_prediction,
     "adversarial_loss": adversarial_loss,
 }
 MODES: dict[str, Any] = {}

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from silva_bench.frameworks import Array
+from silva_bench.subjects.convention import BUDGET
 from silva_bench.subjects.modes import (
     ACCELERATED,
     IGNORES_ADJOINT_FAILURE,
@@ -28,8 +29,6 @@ def fixed_point(
     params: tuple[Array, ...],
     z0: Array,
     *,
-    tol: float,
-    max_iter: int,
     damping: float = 1.0,
     history: int | None = None,
     backward: str = "implicit",
@@ -43,12 +42,10 @@ def fixed_point(
 ) -> tuple[Array, Array, dict[str, Array]]:
     api = public_module(backend)
     config = api.SolverConfig(
-        tol=tol,
-        max_iter=max_iter,
         alpha=damping,
         history=history,
         backward_mode=backward,
-        backward_max_iter=backward_max_iter or max_iter,
+        backward_max_iter=backward_max_iter or settings.get("max_iter", api.SolverConfig.backward_max_iter),
         neumann_terms=terms,
         phantom_steps=steps,
         phantom_tau=tau,
@@ -66,13 +63,12 @@ def linear_solve(
     params: tuple[Array, ...],
     b: Array,
     *,
-    tol: float,
-    max_iter: int,
     restart: int = 30,
     preconditioner: Function | None = None,
+    **budget: Any,
 ) -> tuple[Array, Array, dict[str, Array]]:
     result = public_module(backend).gmres(
-        partial(matvec, params), b, tol=tol, max_iter=max_iter, restart=restart, preconditioner=preconditioner
+        partial(matvec, params), b, restart=restart, preconditioner=preconditioner, **budget
     )
     return result.x, result.converged, _report(result)
 
@@ -87,8 +83,6 @@ def physics_loss(
     *,
     z0: Array,
     initial_state: Array,
-    tol: float,
-    max_iter: int,
     probes: Array | None = None,
     monitor: Callable[[Any], None] | None = None,
     derivative_mode: str = "auto",
@@ -100,14 +94,14 @@ def physics_loss(
         import jax
 
         settings["key"] = jax.random.key(0)
+    budget = {name: settings.pop(name) for name in BUDGET if name in settings}
     model = api.SILVAPhysicsInformedEquilibrium(
         z0.shape[-1],
         initial_state.shape[-1],
         transition=partial(transition, params),
         readout=partial(readout, params),
         derivative_mode=derivative_mode,
-        derivative_tol=tol,
-        config=api.SolverConfig(tol=tol, max_iter=max_iter, backward_mode=backward, monitor=monitor),
+        config=api.SolverConfig(backward_mode=backward, monitor=monitor, **budget),
     )
     terms = model.physics_loss(times, dynamics, initial_state=initial_state, probes=probes, **settings)
     names = ("initial", "residual", "jacobian", "total", "prediction", "time_derivative")
