@@ -10,9 +10,11 @@ from silva_bench.constructions.dae import Integrator
 from silva_bench.constructions.stage_solver import StageSolver
 from silva_bench.constructions.tableaux import make_tableau
 from silva_bench.constructions.validation import build_settings
+from silva_bench.interface import with_options
 
 
 class DAEStep(layers.DAELayer):
+    @with_options(StageSolver)
     def __init__(
         self, tableau: str | None = None, *, a: Any = None, b: Any = None, c: Any = None, **options: Any
     ) -> None:

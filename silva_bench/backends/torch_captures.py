@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 from torch._C._functorch import is_functorch_wrapped_tensor
-from torch.overrides import TorchFunctionMode
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, handle_torch_function
 
 from silva_bench.backends.base import Array
 from silva_bench.backends.torch_graphs import is_custom, next_node_number, walk
@@ -34,6 +35,19 @@ class Substitution(TorchFunctionMode):
         return result
 
 
+def note_results(tensors: Sequence[Array]) -> None:
+    """Show each `Substitution` the results of a call that it cannot see."""
+    for mode in _get_current_function_mode_stack():
+        if isinstance(mode, Substitution):
+            for tensor in filter(torch.is_tensor, tensors):
+                with torch._C.DisableTorchFunction():
+                    mode.note(tensor)
+
+
+def _itself(tensor: Array) -> Array:
+    return tensor
+
+
 class Captures(Substitution):
     """Lists the outside tensors in order of first use, and puts `stand_in(tensor, position)` for each."""
 
@@ -50,6 +64,10 @@ class Captures(Substitution):
         key = id(tensor)
         if key in self.inside:
             return tensor
+        if key not in self.stand_ins and torch._C._is_torch_function_mode_enabled():
+            # What an enclosing substitution puts in its place is the tensor that is really used.
+            tensor = handle_torch_function(_itself, (tensor,), tensor)
+            key = id(tensor)
         if key not in self.stand_ins:
             node = tensor.grad_fn
             # TorchScript, custom functions and vmap make tensors that no operation here has returned.
@@ -92,7 +110,10 @@ def cut_history(tensor: Array, position: int) -> Array:
 
     One that has been written to may be a buffer that the function writes to again, which a leaf cannot be.
     """
-    return tensor if tensor.grad_fn is None or tensor._version else tensor.detach().requires_grad_()
+    if tensor.grad_fn is None or tensor._version:
+        return tensor
+    with temporarily_clear_interpreter_stack():
+        return tensor.detach().requires_grad_()
 
 
 def matching(earlier: Sequence[Array], stand_ins: Sequence[Array]) -> Callable[[Array, int], Array]:

@@ -31,6 +31,11 @@ def is_custom(node: Node) -> bool:
     return isinstance(node, BackwardCFunction)
 
 
+def is_users(node: Any) -> bool:
+    """Whether `node` belongs to a custom function other than the backend's own."""
+    return is_custom(node) and not node._forward_cls.__module__.startswith(str(__package__))
+
+
 def is_fused_attention(node: Node) -> bool:
     return type(node).__name__.startswith("ScaledDotProduct")
 

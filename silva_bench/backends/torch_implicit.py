@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch.autograd import forward_ad
 
 from silva_bench.backends.base import AdjointSolve, Array, Map
+from silva_bench.backends.torch_batched import for_each_cotangent
 from silva_bench.backends.torch_captures import Captures, cut_history, matching
 from silva_bench.backends.torch_graphs import Saved
 from silva_bench.backends.torch_products import pull_back, twice_differentiable, vjp
@@ -19,8 +19,6 @@ T = TypeVar("T")
 
 
 def detached(compute: Callable[[], T]) -> T:
-    if forward_ad._current_level >= 0:
-        raise NotImplementedError("torch's forward mode cannot pass an implicit solve; use reverse mode")
     with torch.no_grad(), np.errstate(all="ignore"):
         return without_autocast(compute)
 
@@ -116,17 +114,16 @@ class _Implicit(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, cotangent: Array) -> tuple[Array, ...]:
-        if torch._C._functorch.is_legacy_batchedtensor(cotangent):
-            raise NotImplementedError(
-                "batched gradients cannot pass an implicit solve; set vectorize or is_grads_batched to False"
-            )
         equation = ctx.equation
         solution, point, value, *equation.saved.tensors = ctx.saved_tensors
-        adjoint = detached(lambda: equation.adjoint(point, value, cotangent))
-        if not torch.is_grad_enabled():
-            return None, None, adjoint if equation.escapes else None, *equation.gradients(value, adjoint)
-        gradients = without_autocast(equation.differentiable_gradients, solution, value, cotangent, adjoint)
-        return None, None, None, *gradients
+
+        def gradients(cotangent: Array) -> list[Array]:
+            adjoint = detached(lambda: equation.adjoint(point, value, cotangent))
+            if torch.is_grad_enabled():
+                return [None, *equation.differentiable_gradients(solution, value, cotangent, adjoint)]
+            return [adjoint if equation.escapes else None, *equation.gradients(value, adjoint)]
+
+        return None, None, *without_autocast(for_each_cotangent, gradients, cotangent)
 
 
 def implicit(

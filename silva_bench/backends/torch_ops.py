@@ -157,7 +157,8 @@ def softplus(array: Array) -> Array:
 
 
 def guard(value: Array, failed: Array, fail: Callable[..., None], *evidence: Array) -> Array:
-    if failed:
+    # Under vmap, any element's failure is the call's.
+    if torch.func.debug_unwrap(failed).any() if torch.is_tensor(failed) else failed:
         notify(fail, *evidence)
     return value
 

@@ -4,16 +4,18 @@ A product is differentiable if gradients are enabled both where it is made and w
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch.autograd.graph import Node, _engine_run_backward
 
 from silva_bench.backends.base import Array, Map
+from silva_bench.backends.torch_captures import note_results
 from silva_bench.backends.torch_graphs import (
     differentiable_backward,
-    is_custom,
     is_fused_attention,
+    is_users,
     next_node_number,
     past_hooks,
     walk,
@@ -36,16 +38,16 @@ def pull_back(
         (y, seed) for y, seed in zip(outputs, cotangents, strict=True) if seed is not None and y.requires_grad
     ]
     gradients: Sequence[Array] = [None] * len(inputs)
-    if live:
+    if live and inputs:
         ends, seeds = zip(*live, strict=True)
+        # The public function's argument checks would cost as much as a small product.
+        run = partial(_engine_run_backward, ends, seeds, True, torch.is_grad_enabled(), tuple(inputs), True)
         if torch.is_grad_enabled():
             with past_hooks(), differentiable_backward(custom):
-                gradients = torch.autograd.grad(ends, inputs, seeds, create_graph=True, allow_unused=True)
+                gradients = run(accumulate_grad=False)
         else:
-            # Inside a solve, the public function's argument checks would cost as much as a small product.
-            gradients = _engine_run_backward(
-                ends, seeds, True, False, tuple(inputs), True, accumulate_grad=False
-            )
+            gradients = run(accumulate_grad=False)
+        note_results(gradients)
     return [torch.zeros_like(x) if g is None else g for x, g in zip(inputs, gradients, strict=True)]
 
 
@@ -64,7 +66,7 @@ def twice_differentiable(evaluate: Callable[[], Array]) -> Recording:
             with unfused_attention:
                 since, value = next_node_number(), evaluate()
             nodes = [node for node in walk([value], since) if node._sequence_nr() >= since]
-    return Recording(value, list(filter(is_custom, nodes)))
+    return Recording(value, list(filter(is_users, nodes)))
 
 
 def _record(function: Callable[..., Array], primals: Sequence[Array]) -> tuple[Recording, list[Array]]:

@@ -37,12 +37,17 @@ class LinearDAE(NamedTuple):
         return z - y / 2
 
 
-def _decay(be: Backend, times: np.ndarray, rate: float, dimensions: int, dtype: Any) -> tuple[Array, Array]:
+def _decay(
+    be: Backend, times: np.ndarray, rate: float, dimensions: int, dtype: Any, device: Any
+) -> tuple[Array, Array]:
     require_count("dimensions", dimensions)
     require_count("points times dimensions", len(times) * dimensions)
-    like = be.xp.zeros((), dtype=dtype)
+    like = be.xp.zeros((), dtype=dtype, device=device)
     require_real(be, "dtype", like)
-    return be.constant(times, like), be.constant(np.exp(rate * times)[:, None] * np.ones(dimensions), like)
+    values = np.exp(rate * times)[:, None] * np.ones(dimensions)
+    return be.xp.asarray(times, dtype=like.dtype, device=device), be.xp.asarray(
+        values, dtype=like.dtype, device=device
+    )
 
 
 def linear_ivp(
@@ -53,21 +58,26 @@ def linear_ivp(
     final_time: float = 2.0,
     rate: float = -0.5,
     dtype: Any = None,
+    device: Any = None,
 ) -> LinearIVP:
-    """Even samples of exp(rate t); `dtype` defaults to the framework's own."""
     require_count("points", points, least=2)
     require_number("final_time", final_time, positive=True)
     if not math.isfinite(rate):
         raise InputError(f"rate must be finite, not {rate}")
-    times, target = _decay(be, np.linspace(0, final_time, points), rate, dimensions, dtype)
+    times, target = _decay(be, np.linspace(0, final_time, points), rate, dimensions, dtype, device)
     return LinearIVP(times[:, None], target, target[:1], rate)
 
 
 def linear_dae(
-    be: Backend, *, steps: int = 10, dimensions: int = 1, step_size: float = 0.1, dtype: Any = None
+    be: Backend,
+    *,
+    steps: int = 10,
+    dimensions: int = 1,
+    step_size: float = 0.1,
+    dtype: Any = None,
+    device: Any = None,
 ) -> LinearDAE:
-    """Even samples of y = exp(-t / 2), z = y / 2; `dtype` defaults to the framework's own."""
     require_count("steps", steps)
     require_number("step_size", step_size, positive=True)
-    times, differential = _decay(be, step_size * np.arange(steps + 1), -0.5, dimensions, dtype)
+    times, differential = _decay(be, step_size * np.arange(steps + 1), -0.5, dimensions, dtype, device)
     return LinearDAE(times, differential, differential / 2, step_size)

@@ -1,6 +1,5 @@
 """The constructions that are functions, bound to JAX."""
 
-from functools import partial
 from typing import cast
 
 import jax
@@ -8,13 +7,14 @@ import jax
 from silva_bench.backends import Array, Backend, Map, jax_ops
 from silva_bench.constructions import adversarial, datasets, equilibrium, linear
 from silva_bench.errors import InputError
+from silva_bench.interface import bound, documented
 
 BACKEND = cast(Backend, jax_ops)
 
-solve_equilibrium = partial(equilibrium.solve_equilibrium, BACKEND)
-gmres = partial(linear.gmres, BACKEND)
-make_linear_ivp_dataset = partial(datasets.linear_ivp, BACKEND)
-make_linear_dae_dataset = partial(datasets.linear_dae, BACKEND)
+solve_equilibrium = bound(equilibrium.solve_equilibrium, BACKEND, __name__, "solve_equilibrium")
+gmres = bound(linear.gmres, BACKEND, __name__, "gmres")
+make_linear_ivp_dataset = bound(datasets.linear_ivp, BACKEND, __name__, "make_linear_ivp_dataset")
+make_linear_dae_dataset = bound(datasets.linear_dae, BACKEND, __name__, "make_linear_dae_dataset")
 
 
 def require_key(key: Array, purpose: str) -> Array:
@@ -23,6 +23,7 @@ def require_key(key: Array, purpose: str) -> Array:
     return key
 
 
+@documented
 def silva_adversarial_residual_loss(
     discriminator: Map,
     residual: Array,
@@ -31,8 +32,6 @@ def silva_adversarial_residual_loss(
     instance_noise: float = 0.0,
     key: Array = None,
 ) -> adversarial.AdversarialLoss:
-    """The generator term reaches the model through `residual`; the discriminator term does not."""
-
     def normal(shape: tuple[int, ...]) -> Array:
         return jax.random.normal(require_key(key, "the instance noise"), shape, residual.dtype)
 

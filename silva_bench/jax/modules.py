@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from functools import wraps
+from typing import Any, ClassVar, TypeVar
 
 import equinox as eqx
 import jax
@@ -15,14 +16,25 @@ from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.dae import Integrator
 from silva_bench.constructions.graph import graph_config
 from silva_bench.constructions.validation import build_settings, require_layer_size, require_like
+from silva_bench.interface import documented, with_options
 from silva_bench.jax.functions import BACKEND, require_key
+
+T = TypeVar("T")
 
 
 class Module(eqx.Module):
     backend: ClassVar[Backend] = BACKEND
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)  # type: ignore[attr-defined]
+
+def _called_as_forward(layer: type[T]) -> type[T]:
+    """Give calls of the layer the signature and docstring of its `forward`."""
+
+    @wraps(layer.forward)  # type: ignore[attr-defined]
+    def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        return self.forward(*arguments, **keywords)
+
+    layer.__call__ = call  # type: ignore[method-assign]
+    return layer
 
 
 def _keys(key: Array, count: int) -> list[Array]:
@@ -62,13 +74,14 @@ class DefaultTransition(eqx.Module):
         return physics.default_transition(BACKEND, self, state, times)
 
 
+@documented
+@_called_as_forward
 class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
-    """`readout(z(t))` with `z = transition(z, t)`. `options` are the fields of `PhysicsSettings`."""
-
     transition: Any
     readout: Any
     settings: physics.PhysicsSettings = eqx.field(static=True)
 
+    @with_options(physics.PhysicsSettings)
     def __init__(
         self,
         state_dim: int,
@@ -87,6 +100,7 @@ class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
     def _physics(self) -> physics.Physics:
         return physics.Physics(BACKEND, self.transition, _on_batches(self.readout), self.settings)
 
+    @documented
     def physics_loss(
         self,
         times: Array,
@@ -100,7 +114,6 @@ class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
         probes: Array = None,
         key: Array = None,
     ) -> physics.PhysicsLoss:
-        """The initial, residual and Jacobian terms. Given `probes` replace the random Hutchinson vectors."""
         shape = physics.probe_shape(BACKEND, self.settings, times, jacobian_weight, jacobian_samples)
         if probes is None and shape is not None:
             probes = jax.random.rademacher(require_key(key, "the Hutchinson probes"), shape, times.dtype)
@@ -108,15 +121,14 @@ class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
         return self._physics().loss(times, dynamics, initial_time, initial_state, weights, probes)
 
 
+@documented
+@_called_as_forward
 class SILVAImplicitDAEStep(constructors.DAEStep, Module):
-    """An implicit Runge-Kutta step. `options` are the fields of `StageSolver`."""
-
     integrator: Integrator = eqx.field(static=True)
 
 
+@documented
 class DEQFactor(constructors.Factor, Module):
-    """The relation `z = cell(z, x)`, solvable for either side."""
-
     cell: Any
     initial_guess: Any
     input_dim: int = eqx.field(static=True)
@@ -124,9 +136,8 @@ class DEQFactor(constructors.Factor, Module):
     config: SolverConfig = eqx.field(static=True)
 
 
+@documented
 class SILVAResidualDiscriminator(eqx.Module):
-    """One logit for each residual vector."""
-
     layers: list[Linear]
 
     def __init__(self, residual_dim: int, *, hidden_dim: int = 32, depth: int = 2, key: Array = None) -> None:
@@ -139,9 +150,9 @@ class SILVAResidualDiscriminator(eqx.Module):
         return adversarial.discriminate(BACKEND, self.layers, residual)
 
 
+@documented
+@_called_as_forward
 class SILVAGraphConvectionDiffusion(layers.GraphTransitionLayer, Module):
-    """Source, reaction, diffusion and advection on a graph."""
-
     source: Linear
     reaction: Linear
     diffusion: Linear
@@ -176,9 +187,9 @@ class SILVAGraphConvectionDiffusion(layers.GraphTransitionLayer, Module):
         )
 
 
+@documented
+@_called_as_forward
 class SILVAPhysicsGuidedGraphDEQ(layers.GraphLayer, Module):
-    """A readout of each node's equilibrium state."""
-
     transition: Any
     readout: Any
     in_dim: int = eqx.field(static=True)
@@ -207,9 +218,9 @@ class SILVAPhysicsGuidedGraphDEQ(layers.GraphLayer, Module):
         return _on_batches(self.readout)(state)
 
 
+@documented
+@_called_as_forward
 class SILVABurgMirrorTransition(layers.BurgLayer, Module):
-    """The mirror step x / (1 + step_size x (A^T (1 - y / A x) + r(x))); A defaults to the identity."""
-
     _: KW_ONLY
     forward_operator: Any = None
     adjoint_operator: Map | None = None
@@ -220,9 +231,9 @@ class SILVABurgMirrorTransition(layers.BurgLayer, Module):
         self._burg()
 
 
+@documented
+@_called_as_forward
 class SILVAPoissonMirrorEquilibrium(constructors.MirrorEquilibrium, Module):
-    """The non-negative equilibrium of a mirror transition, for an observation."""
-
     transition: Any
     config: SolverConfig = eqx.field(static=True)
     default_transition = SILVABurgMirrorTransition

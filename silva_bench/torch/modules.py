@@ -8,10 +8,12 @@ from torch import nn
 
 from silva_bench import constructors
 from silva_bench.backends import Array, Backend, Map
-from silva_bench.constructions import adversarial, layers, physics
+from silva_bench.constructions import adversarial, factor, layers, physics
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.graph import graph_config
 from silva_bench.constructions.validation import build_settings, require_layer_size, require_like
+from silva_bench.interface import documented, with_options
+from silva_bench.torch.entry import entry, solving
 from silva_bench.torch.functions import BACKEND
 
 
@@ -42,9 +44,10 @@ class DefaultTransition(nn.Module):
         return physics.default_transition(BACKEND, self, state, times)
 
 
+@documented
+@solving(layers.PhysicsLayer)
 class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
-    """`readout(z(t))` with `z = transition(z, t)`. `options` are the fields of `PhysicsSettings`."""
-
+    @with_options(physics.PhysicsSettings)
     def __init__(
         self, state_dim: int, output_dim: int, *, transition: Any = None, readout: Any = None, **options: Any
     ) -> None:
@@ -53,6 +56,7 @@ class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
         self.transition = DefaultTransition(self.settings) if transition is None else transition
         self.readout = Linear(state_dim, output_dim) if readout is None else readout
 
+    @documented
     def physics_loss(
         self,
         times: Array,
@@ -65,25 +69,27 @@ class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
         jacobian_samples: int = 1,
         probes: Array = None,
     ) -> physics.PhysicsLoss:
-        """The initial, residual and Jacobian terms. Given `probes` replace the random Hutchinson vectors."""
         shape = physics.probe_shape(BACKEND, self.settings, times, jacobian_weight, jacobian_samples)
         if probes is None and shape is not None:
             probes = 2 * torch.randint(2, shape, dtype=times.dtype, device=times.device) - 1
         weights = physics_weight, jacobian_weight
-        return self._physics().loss(times, dynamics, initial_time, initial_state, weights, probes)
+        return entry(self._physics().loss)(times, dynamics, initial_time, initial_state, weights, probes)
 
 
+@documented
+@solving(layers.DAELayer)
 class SILVAImplicitDAEStep(constructors.DAEStep, Module):
-    """An implicit Runge-Kutta step. `options` are the fields of `StageSolver`."""
+    pass
 
 
+@documented
+@solving(factor.Factor, but=("supports_polarity",))
 class DEQFactor(constructors.Factor, Module):
-    """The relation `z = cell(z, x)`, solvable for either side."""
+    pass
 
 
+@documented
 class SILVAResidualDiscriminator(nn.Module):
-    """One logit for each residual vector."""
-
     def __init__(self, residual_dim: int, *, hidden_dim: int = 32, depth: int = 2) -> None:
         super().__init__()
         self.layers = nn.ModuleList(
@@ -94,9 +100,8 @@ class SILVAResidualDiscriminator(nn.Module):
         return adversarial.discriminate(BACKEND, list(self.layers), residual)
 
 
+@documented
 class SILVAGraphConvectionDiffusion(layers.GraphTransitionLayer, Module):
-    """Source, reaction, diffusion and advection on a graph."""
-
     def __init__(
         self,
         in_dim: int,
@@ -118,9 +123,9 @@ class SILVAGraphConvectionDiffusion(layers.GraphTransitionLayer, Module):
         self.activation = activation
 
 
+@documented
+@solving(layers.GraphLayer, keeps_autocast=True)
 class SILVAPhysicsGuidedGraphDEQ(layers.GraphLayer, Module):
-    """A readout of each node's equilibrium state."""
-
     def __init__(
         self,
         in_dim: int,
@@ -139,9 +144,8 @@ class SILVAPhysicsGuidedGraphDEQ(layers.GraphLayer, Module):
         self.in_dim, self.state_dim, self.config = in_dim, state_dim, graph_config(config)
 
 
+@documented
 class SILVABurgMirrorTransition(layers.BurgLayer, Module):
-    """The mirror step x / (1 + step_size x (A^T (1 - y / A x) + r(x))); A defaults to the identity."""
-
     def __init__(
         self,
         *,
@@ -160,7 +164,7 @@ class SILVABurgMirrorTransition(layers.BurgLayer, Module):
         self._burg()
 
 
+@documented
+@solving(layers.MirrorLayer)
 class SILVAPoissonMirrorEquilibrium(constructors.MirrorEquilibrium, Module):
-    """The non-negative equilibrium of a mirror transition, for an observation."""
-
     default_transition = SILVABurgMirrorTransition

@@ -60,12 +60,6 @@ def test_torch_passes_a_custom_function_once_and_refuses_twice(on_torch):
         torch.autograd.grad(z, a, create_graph=True)
 
 
-def test_torch_refuses_forward_mode(on_torch):
-    with pytest.raises(NotImplementedError, match="forward mode"):
-        a = on_torch.array(0.5)
-        torch.func.jvp(lambda a: on_torch.api.solve_equilibrium(lambda z: a * z + 1, 0 * a).z, (a,), (a,))
-
-
 def test_jax_keeps_higher_derivatives_inside_a_scan(on_jax):
     def twice(a):
         def step(x, _):

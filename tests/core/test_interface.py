@@ -1,0 +1,32 @@
+"""Every public name shows a real signature, and its docstring names each argument."""
+
+import inspect
+import pickle
+
+import pytest
+
+import silva_bench.jax
+import silva_bench.torch
+
+CALLED = [name for name in silva_bench.torch.__all__ if name.startswith(("SILVA", "DEQ")) or name.islower()]
+
+
+@pytest.mark.parametrize("name", CALLED)
+def test_a_public_name_documents_each_argument(on, name):
+    public = getattr(on.api, name)
+    parameters = inspect.signature(public).parameters
+    documented = public.__doc__.partition("Args:")[2].partition("\n\n")[0]
+    assert [argument for argument in parameters if f"\n    {argument}: " not in documented] == []
+    assert pickle.loads(pickle.dumps(public)) is public
+
+
+@pytest.mark.parametrize("name", CALLED)
+def test_both_frameworks_take_the_same_arguments(name):
+    on_torch, on_jax = (
+        list(inspect.signature(getattr(api, name)).parameters) for api in (silva_bench.torch, silva_bench.jax)
+    )
+    assert on_torch == [argument for argument in on_jax if argument != "key"]
+
+
+def test_a_jax_layer_is_called_with_the_arguments_of_forward():
+    assert "step_size" in inspect.signature(silva_bench.jax.SILVAImplicitDAEStep.__call__).parameters
