@@ -1,4 +1,4 @@
-"""Problems of any size for the physics loss, linear solves and the further layers, for the benchmarks."""
+"""Problems of any size for the physics loss, linear solves, ODEs and the further layers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -88,6 +88,15 @@ def _draw_system(rng: np.random.Generator, width: int, batch: int) -> Drawn:
     return {"ring": neighbour_weights(rng, width, 0.5), "b": b}, {"target": target}
 
 
+def _neural_field(xp: Namespace, params: Params, t: Array, y: Array) -> Array:
+    return 4 * xp.linear(xp.tanh(xp.linear(y, *params[:2])), *params[2:]) - y / 2
+
+
+def _draw_field(rng: np.random.Generator, width: int, batch: int) -> Drawn:
+    params = linear_layers(rng, hidden=(width, width), output=(width, width)) | {"y0": rng.normal(size=width)}
+    return params, {"times": np.linspace(0, 2, 11)}
+
+
 def _factor(xp: Namespace, params: Params, z: Array, x: Array) -> Array:
     """Each side has exactly one solution, given the other."""
     return xp.tanh(mix_neighbours(xp, params[0], z) + x + mix_neighbours(xp, params[1], x))
@@ -140,6 +149,7 @@ for _kind, _summary, _transition in (
 ):
     _add("physics", _kind, _summary, _transition, partial(_draw_network, _kind))
 _add("linear-solve", "ring", "x - a mix of neighbours on a ring = b", _matvec, _draw_system)
+_add("ode", "neural", "y' = a two-layer network of y, less y/2", _neural_field, _draw_field)
 _add("factor", "ring", "z = tanh(x + mixes of neighbours in z and in x)", _factor, _draw_factor)
 _add("graph", "convection-diffusion", "a random graph", lambda xp, a: xp.tanh(a), _draw_graph)
 _add("mirror", "poisson-blur", "Poisson deblurring, r(x) = wx", lambda xp, p, x: p[0] * x, _draw_blur)

@@ -8,6 +8,7 @@ import numpy as np
 
 from silva_reference import adversarial, graph, mirror
 from silva_reference.complex_step import Inputs
+from silva_reference.fixed_points import NoRootFound
 from silva_reference.implicit import Solve
 from silva_reference.runge_kutta import RungeKutta
 from silva_reference.tableaux import Tableau
@@ -25,6 +26,19 @@ def fixed_point(solve: Solve, f: Equation, params: Inputs, z0: Array) -> Array:
 
 def linear_solve(solve: Solve, matvec: Equation, params: Inputs, b: Array) -> Array:
     return solve(lambda x: matvec(params, x) - b, b.real)
+
+
+def ode_solve(solve: Solve, dynamics: Equation, params: Inputs, y0: Array, times: Array) -> Array:
+    """A complex step rides along the steps that the real solution takes."""
+    from scipy.integrate import solve_ivp
+
+    span, start = (times[0], times[-1]), y0.astype(np.result_type(y0, *params))
+    solved = solve_ivp(
+        lambda t, y: dynamics(params, np.asarray(t), y), span, start, "DOP853", times, rtol=1e-13, atol=1e-15
+    )
+    if not solved.success:
+        raise NoRootFound(f"the reference's integration failed: {solved.message}")
+    return solved.y.T
 
 
 def physics_loss(

@@ -116,7 +116,11 @@ def command(
     if width:
         _note_fixed_sizes(list(names) if peers else options.problems)
     if peers:
-        _refuse(options, ["--quick", "--study", "--mode", "--seed"], "the cells of --peers are fixed")
+        _refuse(
+            options,
+            ["--quick", "--study", "--mode", *["--seed"] * (options.seeds != (0,))],
+            "the cells of --peers are fixed",
+        )
         table = HELD_OUT * held_out + REALISTIC * realistic or STANDARD
         drive(plan_peers(subjects, sweep, table), options, summary=_summary, names=names)
     else:

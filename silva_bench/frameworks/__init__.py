@@ -3,6 +3,7 @@
 Nothing here uses `silva_bench.backends`, so a fault there cannot hide itself.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from silva_bench.errors import InputError
 from silva_bench.frameworks.meters import Call, Prepare, host_peak_bytes
 
 Array = Any
@@ -168,6 +170,9 @@ class Arrays(ABC):
 def total(loss: Any) -> Array:
     """The scalar that a `Build`'s loss stands for."""
     summed: Array = sum(loss.values()) if isinstance(loss, Mapping) else loss
+    if not hasattr(summed, "shape") or math.prod(summed.shape) != 1:
+        found = f"shape {tuple(summed.shape)}" if hasattr(summed, "shape") else type(summed).__name__
+        raise InputError(f"loss must return a scalar array or a dict of them, not {found}")
     return summed.reshape(())
 
 

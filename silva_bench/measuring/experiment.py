@@ -143,9 +143,7 @@ class SubjectExperiment(Experiment):
             "dtype": self.dtype,
             "batch": self.workload.batch,
             "tol": self.tolerance,
-            "policy": "approximate"
-            if self.mode.backward == "implicit" and not self.mode.exact
-            else self.mode.backward,
+            "policy": self._policy,
             "matrix_free": MATRIX_FREE in self.mode.traits,
         }
         if math.isfinite(error) and (limit is None or error <= limit):
@@ -153,9 +151,16 @@ class SubjectExperiment(Experiment):
         message = "the gradient that was timed differs from the reference"
         return Judgement(Verdict.FAIL, error, limit, message, details)
 
+    @property
+    def _policy(self) -> str:
+        """Only "implicit" claims the exact gradient. An ODE solver with fixed steps ignores the tolerance."""
+        fixed_steps = self._function == "ode_solve" and self.mode.order
+        unnamed = self.mode.backward == "implicit" and (fixed_steps or not self.mode.exact)
+        return "approximate" if unnamed else self.mode.backward
+
     def _bound(self) -> float | None:
         """None for an approximate policy, a short budget or a loose tolerance."""
-        if self.budget or not self.mode.exact:
+        if self.budget or self._policy != "implicit":
             return None
         workload = self._judged
         limit = bound(

@@ -112,8 +112,8 @@ class ModelExperiment(Experiment):
     def judge(self, gradient: list[Array]) -> Judgement:
         from silva_bench.usercode import check_gradient
 
-        blocks = self.arrays.numpy(gradient)
         result = check_gradient(*self._build(), rtol=self.model.rtol, seed=self.seed)
+        blocks = self.arrays.numpy(gradient)
         details = {
             "policy": "implicit" if self.model.exact else "approximate",
             "dtype": min((block.dtype for block in blocks), key=lambda dtype: dtype.itemsize).name,

@@ -11,6 +11,7 @@ from silva_bench.measuring.workloads.base import Workload
 from silva_bench.measuring.workloads.dae import Rollout, dae_form
 from silva_bench.measuring.workloads.equilibrium import Equilibrium, sizes_taken
 from silva_bench.measuring.workloads.layers import Adversarial, Factor, Graph, LinearSolve, Mirror
+from silva_bench.measuring.workloads.ode import Ode
 from silva_bench.measuring.workloads.physics import Physics
 from silva_bench.subjects.loading import names_a_file
 from silva_problems import DaeProblem, FixedPointProblem, OdeProblem
@@ -83,6 +84,7 @@ FULL = (
     Series("width", EQUILIBRIUM, (8, 64, 256, 1024, 4096)),
     Series("width", EQUILIBRIUM, (1024,), POLICIES),
     Series("width", LINEAR_SOLVE, (8, 256, 4096)),
+    Series("width", Ode("ode-neural", 64, 1), (8, 256)),
     Series("width", PHYSICS, (8, 64, 256, 1024, 4096), BOTH_DERIVATIVES),
     Series("width", ROLLOUT, (8, 128)),
     Series("width", REACTION_DIFFUSION, (300, 1000, 10_000), BOTH_STAGE_SOLVERS),
@@ -122,6 +124,8 @@ def series_for(spec: str, quick: bool = False) -> list[Series]:
             found.append(_equilibrium_series(spec, form))
         elif isinstance(form, OdeProblem):
             found.append(Series("width", replace(NETWORK_PHYSICS, ode=spec), WIDTHS))
+            width = len(form.initial_state)
+            found.append(Series("width", Ode(spec, width, 1), (width,), resizable=False))
         elif isinstance(form, SizedLayer):
             usual = next(each.workload for each in FULL if each.workload.construction == form.construction)
             found.append(Series("width", replace(usual, problem=spec, linear_cost=False), WIDTHS))

@@ -6,7 +6,7 @@ from silva_bench.cli import main
 from silva_bench.measuring.planning import Sweep, plan
 from silva_bench.measuring.studies import EQUILIBRIUM
 from silva_bench.running import read_run
-from silva_bench.subjects import load_subject
+from silva_bench.subjects import CONSTRUCTIONS, load_subject
 
 SUBJECT = """
 import torch
@@ -55,8 +55,8 @@ def test_a_case_over_the_memory_cap_is_recorded_and_the_sweep_goes_on(tmp_path):
 
 
 def test_the_full_sweep_covers_every_construction_policy_and_both_linear_paths():
-    cases = plan({"torch": load_subject("torch")}, Sweep())
-    assert {case.construction for case in cases} == set(load_subject("torch").constructions) - {"ode"}
+    cases = plan({name: load_subject(name) for name in ("torch", "torchdiffeq")}, Sweep())
+    assert {case.construction for case in cases} == set(CONSTRUCTIONS)
     modes = EQUILIBRIUM.modes(load_subject("torch"))
     swept = {modes[case.mode].get("backward") for case in cases if case.construction == "equilibrium"}
     assert swept == {keywords.get("backward") for keywords in modes.values()}

@@ -31,6 +31,7 @@ WIDE = FixedPointProblem(
     transition=lambda xp, params, z: 0.5 * xp.cos(z) + params[0],
     draw=lambda rng, width=4, batch=2: ({"x": rng.normal(size=(batch, width))}, np.zeros((batch, width))),
 )
+KINKED = FixedPointProblem(name="kinked", transition=lambda xp, p, z: xp.abs(z) / 2 + p[0], draw=WIDE.draw)
 FORCED = DaeProblem(
     name="forced",
     equations=Equations(lambda xp, p, t, y, z: z - p[0] * y, lambda xp, p, t, y, z: z + z**3 - xp.sin(t) - y),
@@ -158,6 +159,7 @@ def test_each_call_of_a_model_starts_from_the_same_fresh_state():
     ("build", "cause"),
     [
         (lambda width: torch.nn.Linear(2, 2), "must return \\(loss, params\\)"),
+        (lambda width: (torch.sin, torch.ones(2)), "not shape \\(2,\\)"),
         (lambda width: (sum, {}), "no trainable torch array"),
         (lambda width: (sum, torch.ones(2, device="meta")), "not on cpu"),
     ],
@@ -201,10 +203,24 @@ def test_a_wrong_selection_is_exit_2(project, capsys, arguments, cause):
 )
 def test_a_problem_is_timed_in_each_of_its_forms(project, spec, expected):
     cases = plan({"torch": load_subject("torch")}, Sweep(problems=[spec], widths=[6]))
-    records = [record for case in cases for record in sweep.measure(case)]
+    records = [record for case in cases if case.construction != "ode" for record in sweep.measure(case)]
     assert [(record.construction, record.width) for record in records] == expected
     for record in records:
         assert record.verdict == "pass" and record.error <= record.bound < 1e-3
+
+
+def test_an_ode_solver_is_timed_on_our_field_and_on_a_users(project):
+    sweeps = Sweep(widths=[4]), Sweep(problems=["problems.py:LOGISTIC"]), Sweep(widths=[4], modes=["rk4"])
+    cases = [case for each in sweeps for case in plan({"torchdiffeq": load_subject("torchdiffeq")}, each)]
+    ours, theirs, fixed_steps = (next(sweep.measure(case)) for case in cases)
+    assert ours.error <= ours.bound < 1e-5 and theirs.error <= theirs.bound < 1e-5
+    assert fixed_steps.bound is None and fixed_steps.error > 10 * ours.error
+
+
+def test_a_subject_is_not_blamed_for_a_problem_that_is_not_analytic(project):
+    (case,) = plan({"torch": load_subject("torch")}, Sweep(problems=["more.py:KINKED"], widths=[4]))
+    with pytest.raises(InputError, match="not analytic"):
+        next(sweep.measure(case))
 
 
 def test_the_command_times_a_users_solver_on_their_problem(project):

@@ -14,7 +14,7 @@ def test_its_command_gives_the_same_cases_and_they_compare(tmp_path, capsys):
     old = read_run(STORED)
     assert main([*shlex.split(old.info["command"])[1:], "--out", str(tmp_path)]) == 0
     new = read_run(tmp_path)
-    assert [record.case for record in new.records] == [record.case for record in old.records]
+    assert {record.case for record in new.records} >= {record.case for record in old.records}
     comparison = compare_runs(old, new)
     assert comparison.compared == len(old.records)
     assert [each.change for each in comparison.regressions if each.kind == "verdict"] == []

@@ -30,7 +30,7 @@ def evaluations(experiment):
 @pytest.mark.parametrize("workload", KINDS.values(), ids=map("-".join, KINDS))
 def test_the_reference_accepts_our_gradient_and_sees_a_small_error(workload):
     workload = replace(workload, width=6, batch=min(workload.batch, 3))
-    ours = load_subject("torch")
+    ours = load_subject("torchdiffeq" if workload.construction == "ode" else "torch")
     experiment = SubjectExperiment(ours, workload, next(iter(workload.modes(ours))))
     value, gradient = experiment.calls()()()
     assert float(value) == pytest.approx(workload.reference.output, rel=1e-6)

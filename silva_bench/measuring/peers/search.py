@@ -151,13 +151,15 @@ def _stopping_after(seconds: float, call: Call) -> Any:
 
     def stop(_: int, frame: FrameType | None) -> None:
         # Breaking into an import would leave the library half loaded.
-        if not any(
+        if any(
             "importlib._bootstrap" in outer.f_code.co_filename for outer, _ in traceback.walk_stack(frame)
         ):
+            signal.setitimer(signal.ITIMER_REAL, RETRY_STOP_SECONDS)
+        else:
             raise Stopped
 
     previous = signal.signal(signal.SIGALRM, stop)
-    signal.setitimer(signal.ITIMER_REAL, seconds, RETRY_STOP_SECONDS)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         return call()
     finally:

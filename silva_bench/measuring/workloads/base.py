@@ -10,8 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from silva_bench.checks.problems import load_problem
+from silva_bench.errors import InputError
 from silva_bench.frameworks import Array
 from silva_bench.subjects import Mode, Subject
+from silva_bench.subjects.loading import names_a_file
 from silva_bench.subjects.signatures import CONVENTIONS
 from silva_problems import Problem
 from silva_problems.registry import Namespace, numpy_namespace
@@ -25,6 +27,8 @@ Solve = Callable[..., Any]
 
 DIRECTIONS = 3
 MAX_ITER = 1000
+# For telling whether a user's equations are analytic. The test is loose: it looks for a missing term.
+DIFFERENCE_STEP, LOSS_ACCURACY, ANALYTIC_RTOL = 1e-6, 1e-11, 1e-3
 
 
 @dataclass(frozen=True)
@@ -138,7 +142,30 @@ class Workload(ABC):
 
     @cached_property
     def _reference_slopes(self) -> np.ndarray:
-        return np.array([self.reference.slope(direction) for direction in self._directions()])
+        slopes = np.array([self.reference.slope(direction) for direction in self._directions()])
+        if any(map(names_a_file, self.specs)):
+            self._require_analytic(slopes)
+        return slopes
+
+    @property
+    def specs(self) -> tuple[str, ...]:
+        """The problems that it is made of."""
+        return (self.problem,)
+
+    def _require_analytic(self, slopes: np.ndarray) -> None:
+        """A complex step through `abs` is wrong without a word, and the subject would get the blame."""
+        pairs = list(zip(self.data[0], self._directions()[0], strict=True))
+        step = DIFFERENCE_STEP * min(_root_mean_square(value) or 1.0 for value, _ in pairs)
+        above, below = (
+            SolvedAtScale(self.reference.model, tuple(value + shift * along for value, along in pairs)).output
+            for shift in (step, -step)
+        )
+        noise = LOSS_ACCURACY * abs(self.reference.output) / step
+        if abs((above - below) / (2 * step) - slopes[0]) > ANALYTIC_RTOL * _root_mean_square(slopes) + noise:
+            raise InputError(
+                f"{self.specs[-1]} is not analytic: its complex step and its finite difference disagree. "
+                "Avoid abs, norms and conversions to float"
+            )
 
 
 def solution_of(returned: Any) -> Array:

@@ -29,6 +29,10 @@ class Physics(Workload):
     def name(self) -> str:
         return self._ode.name if self.ode else super().name
 
+    @property
+    def specs(self) -> tuple[str, ...]:
+        return self.problem, self.ode
+
     def draw(self, rng: np.random.Generator) -> tuple[Named, Named]:
         state, times = self._ode.initial_state, np.linspace(*self._ode.span, self.batch)[:, None]
         params, inputs = self.equations.draw(rng, self.width, self.batch, len(state))
