@@ -71,7 +71,6 @@ def dae_rollout(
 DENSE = {"damping": 1.0, "linear_solver": "dense"}
 KRYLOV = {"damping": 1.0, "linear_solver": "gmres", "linear_restart": 30, "linear_max_iter": 1000}
 TABLEAUX = (
-    "radau-iia-3",
     "gauss-2",
     "backward-euler",
     "lobatto-iiic-3",
@@ -88,7 +87,8 @@ MODES = {
         "backward-euler-flagged": {"tableau": "backward-euler", "on_failure": "ignore"},
     },
     "dae_rollout": {
-        "default": {"tableau": "radau-iia-3"},
+        # The first mode gets the most checks, so it is the one that users run.
+        "radau-iia-3": {"tableau": "radau-iia-3", "damping": 1.0, "linear_solver": "auto"},
         **{name: {"tableau": name, **DENSE} for name in TABLEAUX},
         "gauss-1-gmres": {"tableau": "gauss-1", **KRYLOV},
         # A tableau of the user's own, and one whose matrix is singular.
