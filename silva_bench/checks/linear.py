@@ -9,9 +9,12 @@ import numpy as np
 from silva_bench.checks.answers import call_solver, judge_report
 from silva_bench.checks.catalogue import check
 from silva_bench.checks.context import CheckContext
+from silva_bench.checks.failures import SubjectError
+from silva_bench.checks.growth import LOOSE, memory_growth
 from silva_bench.checks.instance import Instance, Layer
 from silva_bench.checks.summaries import worst
 from silva_bench.frameworks import Array, Arrays, Tree
+from silva_bench.frameworks.meters import Call
 from silva_bench.records import DTYPES, Record
 from silva_bench.subjects.modes import POSITIVE_DEFINITE
 from silva_problems.fixed_points import matrix_with_norm
@@ -20,10 +23,16 @@ from silva_reference.implicit import Solve
 SIZE = 20
 BUDGET = 600
 RESTART = 3
+WIDE = 512
 
 
 def _matvec(xp: Any, params: tuple[Array, ...], x: Array) -> Array:
     return params[0] @ x
+
+
+def _symmetric_matvec(xp: Any, params: tuple[Array, ...], x: Array) -> Array:
+    """A derivative in A must not lead out of the symmetric matrices either."""
+    return (params[0] @ x + x @ params[0]) / 2
 
 
 def _if_symmetric(context: CheckContext, matrix: np.ndarray) -> np.ndarray:
@@ -34,8 +43,8 @@ def _if_symmetric(context: CheckContext, matrix: np.ndarray) -> np.ndarray:
     return vectors.T * values @ vectors
 
 
-def _model(solve: Solve, matrix: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return solve(lambda x: matrix @ x - b, np.zeros(len(b)))
+def linear_model(matvec: Any, solve: Solve, weights: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return solve(lambda x: matvec(np, (weights,), x) - b, np.zeros(len(b)))
 
 
 class LinearSystem(Instance):
@@ -49,9 +58,9 @@ class LinearSystem(Instance):
         if matrix is None:
             matrix = _if_symmetric(context, np.eye(SIZE) - matrix_with_norm(context.rng, SIZE, 0.7))
         b = context.rng.normal(size=SIZE) if b is None else b
-        super().__init__(
-            context, call_solver, _model, {"A": matrix, "b": b}, equation=_matvec, max_iter=BUDGET
-        )
+        matvec = _symmetric_matvec if POSITIVE_DEFINITE in context.mode.traits else _matvec
+        model = partial(linear_model, matvec)
+        super().__init__(context, call_solver, model, {"A": matrix, "b": b}, equation=matvec, max_iter=BUDGET)
         self.cotangent = self.draw(b)
 
     @property
@@ -80,7 +89,10 @@ def scale(context: CheckContext) -> Iterator[Record]:
         "b = 0": LinearSystem(context, b=np.zeros(SIZE)),
         "A = I": LinearSystem(context, np.eye(SIZE)),
     }.items():
-        yield system.judge_value(name, system.solve())
+        try:
+            yield system.judge_solution(name)
+        except SubjectError as error:
+            yield context.no_answer(error, name)
     for factor in (1e-10, 1e10):
         system = LinearSystem(context)
         yield worst(
@@ -100,12 +112,38 @@ def no_solution(context: CheckContext) -> Iterator[Record]:
         yield system.must_fail(name, LinearSystem(context))
 
 
-@check("small-budget", "linear_solve")
+@check("small-budget", "linear_solve", cross="modes")
 def small_budget(context: CheckContext) -> Iterator[Record]:
     """One or two iterations give the solution or a clear failure."""
     system = LinearSystem(context)
     for budget in (1, 2):
         yield system.right_or_loud(f"max_iter={budget}", system, max_iter=budget)
+
+
+@check("second-derivative", "linear_solve", optional=True, cross="modes")
+def second_derivative(context: CheckContext) -> Iterator[Record]:
+    """A Hessian-vector product through the solve is right, or refused."""
+    yield from LinearSystem(context).judge_second_derivative()
+
+
+def _diagonal(xp: Any, params: tuple[Array, ...], x: Array) -> Array:
+    return params[0] * x
+
+
+@check("memory-iterations", "linear_solve", cross="modes")
+def memory_iterations(context: CheckContext) -> Iterator[Record]:
+    """Peak memory of solution and gradient does not grow with the iterations taken or allowed."""
+
+    def gradient(condition: float, max_iter: int) -> Call:
+        inputs = {"A": np.linspace(1, condition, WIDE), "b": np.ones(WIDE)}
+        system = Instance(
+            context, call_solver, None, inputs, equation=_diagonal, tol=LOOSE, max_iter=max_iter
+        )
+        return partial(system.differentiate, np.ones(WIDE))
+
+    # Krylov iterations grow as the square root of the condition number.
+    few, many = gradient(4, BUDGET), gradient(4 * 16**2, 16 * BUDGET)
+    yield memory_growth(context, "16 times the iterations and the cap", few, many, 16, power=0)
 
 
 @check("restart", "linear_solve", options=("restart",))

@@ -135,3 +135,22 @@ class PreconditionerUntransposed(Gmres):
 
     def adjoint_operators(self, matvec: Map, preconditioner: Map, like: Tensor) -> tuple[Map, Map]:
         return transpose(matvec, like), preconditioner
+
+
+@fault("basis-for-the-whole-budget")
+class BasisForTheBudget(Gmres):
+    """Sets aside a Krylov vector for every iteration that it is allowed."""
+
+    def solve(self, matvec: Map, b: Tensor, preconditioner: Map, **settings: Any) -> Any:  # type: ignore[override]
+        basis = b.new_zeros(settings["max_iter"], len(b))
+        return super().solve(matvec, b + basis[0], preconditioner, **settings)
+
+
+@fault("inverse-held-constant")
+class InverseHeldConstant(Gmres):
+    """Attaches the gradient by a Newton step with a constant inverse, which is right to first order only."""
+
+    def linear_solve(self, matvec: Transition, params: Any, b: Tensor, **settings: Any) -> Any:  # type: ignore[override]
+        x, converged, report = super().linear_solve(matvec, params, b, **settings)
+        inverse = torch.linalg.pinv(torch.func.jacfwd(partial(matvec, params))(x.detach()).detach())
+        return x.detach() + inverse @ (b - matvec(params, x.detach())), converged, report

@@ -1,5 +1,6 @@
-"""xitorch's `equilibrium`, `solve` and `solve_ivp`. Its solvers report failure by a warning."""
+"""xitorch's `equilibrium`, `solve` and `solve_ivp`."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -18,15 +19,18 @@ def _krylov(tol: float, max_iter: int, method: str = "bicgstab") -> dict[str, An
 def fixed_point(
     f: Any, params: Any, z0: Any, *, tol: float, max_iter: int, backward_max_iter: int | None = None
 ) -> Any:
-    return optimize.equilibrium(
-        lambda z, *params: f(params, z),
-        z0,
-        params,
-        bck_options=_krylov(tol, backward_max_iter or max_iter),
-        method="broyden1",
-        f_tol=tol,
-        maxiter=max_iter,
-    )
+    # A warning is its only report.
+    with warnings.catch_warnings(action="error", category=xitorch.ConvergenceWarning):
+        return optimize.equilibrium(
+            lambda z, *params: f(params, z),
+            z0,
+            params,
+            bck_options=_krylov(tol, backward_max_iter or max_iter),
+            method="broyden1",
+            f_tol=tol,
+            x_tol=tol,
+            maxiter=max_iter,
+        )
 
 
 class Operator(xitorch.LinearOperator):
