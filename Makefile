@@ -10,13 +10,19 @@ DEV_ENV := $(VENV)/.installed-dev
 RUN := runs/report-$(shell date +%Y%m%d-%H%M%S)
 REPORT ?= $(RUN)/report
 
-.PHONY: verify selftest test lint format report wheel-check
+.PHONY: verify selftest mutants coverage test lint format report wheel-check
 
 verify: $(ENV)
 	$(BIN)/silva-bench verify $(ARGS)
 
 selftest: $(ENV)
 	$(BIN)/silva-bench selftest $(ARGS)
+
+mutants: $(DEV_ENV)
+	OMP_NUM_THREADS=1 $(BIN)/python -m tools.mutants $(ARGS)
+
+coverage: $(DEV_ENV)
+	OMP_NUM_THREADS=1 $(BIN)/python -m tools.traced_gate
 
 test: $(DEV_ENV)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --dist loadfile $(ARGS)

@@ -59,7 +59,7 @@ def diagnose(
     if not observed.any():
         return "is zero"
     for diagnosis, wrong in suspects.items():
-        if bounds.relative_error(observed, wrong) <= bound:
+        if bounds.relative_error(observed, wrong, floor=float(np.linalg.norm(expected))) <= bound:
             return diagnosis
     if expected.size > 1 and expected.any():
         factor = np.vdot(expected, observed) / np.vdot(expected, expected)

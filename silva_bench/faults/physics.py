@@ -255,6 +255,14 @@ class JfbDetaches(Physics):
         return z.detach()
 
 
+@fault(
+    "approximate-loss-gradient-is-zero",
+    modes={"physics_loss": {"cheap": Mode(JFB["physics_loss"]["jfb"], backward="neumann")}},
+)
+class NoPathThroughRoot(JfbDetaches):
+    """Declares a truncated series, and sends no gradient through the root."""
+
+
 @fault("matrix-free-in-name", modes={"physics_loss": {"matrix-free": Mode(traits=[MATRIX_FREE])}})
 class MatrixFreeInName(Physics):
     """Accepts a matrix-free mode but builds the Jacobian all the same."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from silva_bench.faults import control, plant_class
 from silva_bench.faults.newton import identity
 from silva_bench.faults.plain import Plain, Root, Transition, rows
+from silva_bench.subjects.modes import APPROXIMATE_GRADIENT
 
 
 def _in_modes(*policies: str) -> dict[str, Any]:
@@ -155,3 +156,11 @@ class ShineRefinesAway(Policies):
 
     def refine(self, transposed: Any, cotangent: Tensor, u: Tensor) -> Tensor:
         return 2 * u - super().refine(transposed, cotangent, u)
+
+
+@plant_class("approximate-gradient-is-zero", "fixed_point", traits=[APPROXIMATE_GRADIENT])
+class ZeroGradient(Plain):
+    """Declares an approximate gradient, and has none at all."""
+
+    def adjoint(self, output: Tensor, z: Tensor, cotangent: Tensor, settings: dict[str, Any]) -> Tensor:
+        return 0 * cotangent

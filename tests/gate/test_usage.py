@@ -19,6 +19,8 @@ import pytest
         ("loose-in-evaluation", "grad-mode", "no_grad"),
         ("root-cached-by-identity", "call-history", "after an optimiser step"),
         ("default-tolerance-looser-than-declared", "default-settings", "root"),
+        ("approximate-gradient-is-zero", "gradient-direction", "direction of the gradient in x"),
+        ("approximate-loss-gradient-is-zero", "gradient-direction", "direction of the gradient in bias"),
         ("built-in-transition-sign", "built-in-layers", "prediction and time derivative"),
         ("mirror-step-is-exponential", "step", "value"),
         ("factor-sensitivity-unpenalised", "non-square-sensitivity", "4 inputs, 2 states, penalty 0.3"),

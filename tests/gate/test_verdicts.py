@@ -51,6 +51,19 @@ def test_wrong_answers_are_diagnosed(context, observed, message):
     assert (record.verdict, record.message) == ("fail", message)
 
 
+def test_a_tiny_wrong_answer_is_not_taken_for_a_suspect_of_zero(context):
+    record = context.compare("x", [1e-10, 0], [0, 1e-10], 1e-6, suspects=lambda: {"detached": np.zeros(2)})
+    assert record.message == "differs from the reference"
+
+
+def test_a_record_shows_the_entries_that_differ_most(context):
+    expected = np.arange(12.0).reshape(3, 4)
+    record = context.compare("x", np.where(expected == 9, np.nan, expected + (expected == 6)), expected, 1e-6)
+    assert record.expected.startswith("[2, 1] 9, [1, 2] 6") and record.observed.startswith(
+        "[2, 1] nan, [1, 2] 7"
+    )
+
+
 def test_a_large_row_cannot_hide_a_small_one(context):
     assert context.compare("z", [[1e9], [2]], [[1e9], [1]], 1e-6, by_row=True).verdict == "fail"
 

@@ -11,11 +11,10 @@ from silva_bench.checks import modes
 from silva_bench.checks.catalogue import check
 from silva_bench.checks.context import CheckContext
 from silva_bench.checks.equilibrium.instance import START, FixedPoint, ordinary
-from silva_bench.checks.failures import SubjectError
 from silva_bench.checks.instance import Layer, Result, converged, pullback
 from silva_bench.checks.summaries import worst
 from silva_bench.frameworks import Array, Arrays, Tree, tree_map
-from silva_bench.records import DTYPES, Record, Verdict
+from silva_bench.records import DTYPES, Record
 from silva_problems import FixedPointProblem
 from silva_problems.fixed_points import affine, mixed_params, quadratic, saturating
 from silva_reference.fixed_points import quadratic_hessian_product
@@ -146,13 +145,7 @@ def _judge_hessian(context: CheckContext, program: Any) -> Iterator[Record]:
 def forward_mode(context: CheckContext) -> Iterator[Record]:
     """A forward-mode derivative from a solved start is right, or refused."""
     instance = FixedPoint(context, *saturating(context.rng)).start_at_root()
-    try:
-        yield instance.judge_forward_mode()
-    except SubjectError as error:
-        # Forward mode is a beta feature of torch, which even a strict subject need not offer.
-        if context.case.backend != "torch":
-            raise
-        yield context.record(Verdict.UNSUPPORTED, message=str(error), details=error.details())
+    yield instance.judge_forward_mode()
 
 
 def _mapped(arrays: Arrays, layer: Layer, inputs: Tree, cotangent: Array) -> Tree:
