@@ -104,6 +104,15 @@ class StridesIgnored(Plain):
         return super().adjoint(output, z, cotangent.permute(order).reshape(cotangent.shape), settings)
 
 
+@fault("batch-axis-guessed")
+class BatchAxisGuessed(Plain):
+    """Takes the cotangent's batch axis to be the last one that has the batch's length."""
+
+    def adjoint(self, output: Tensor, z: Tensor, cotangent: Tensor, settings: dict[str, Any]) -> Tensor:
+        square = cotangent.shape == (len(z), len(z))
+        return super().adjoint(output, z, cotangent.T if square else cotangent, settings)
+
+
 @fault("loose-in-evaluation")
 class LooseInEvaluation(Plain):
     """Solves only to 1e-4 when no gradient is being recorded."""

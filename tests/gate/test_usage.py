@@ -16,6 +16,7 @@ import pytest
         ("frozen-first-parameter-skips-adjoint", "partly-frozen", "first input frozen"),
         ("tied-parameters-counted-twice", "aliasing", "one tensor as two parameters"),
         ("start-overwritten", "aliasing", "the input as the start"),
+        ("batch-axis-guessed", "shapes", "shape (6, 6)"),
         ("loose-in-evaluation", "grad-mode", "no_grad"),
         ("root-cached-by-identity", "call-history", "after an optimiser step"),
         ("default-tolerance-looser-than-declared", "default-settings", "root"),

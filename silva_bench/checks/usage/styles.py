@@ -11,6 +11,8 @@ from silva_bench.frameworks import Array, Arrays, Tree
 
 # Moves every input, and keeps each ordinary problem solvable.
 OTHER = 0.9
+# Close enough for `allclose`, and far outside the bounds.
+NEARLY = 1 - 3e-6
 
 
 def computed_inputs(arrays: Arrays, layer: Layer, inputs: Tree, cotangent: Array) -> Tree:
@@ -57,10 +59,10 @@ def by_autograd_grad(arrays: Arrays, layer: Layer, inputs: Tree, cotangent: Arra
 
 
 def after_an_optimiser_step(arrays: Arrays, layer: Layer, inputs: Tree, cotangent: Array) -> Tree:
-    """The same tensors as in the call before, with new values written in place."""
+    """The same tensors as in the call before, with slightly different values written in place."""
     import torch
 
-    leaves = [(OTHER * leaf).requires_grad_() for leaf in inputs]
+    leaves = [(NEARLY * leaf).requires_grad_() for leaf in inputs]
     layer(*leaves)[0].backward(cotangent.clone())
     for leaf, value in zip(leaves, inputs, strict=True):
         leaf.grad = None
