@@ -1,22 +1,22 @@
 """The implicit Runge-Kutta step for index-1 DAEs y' = f(y, z), 0 = g(y, z), and its rollout."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from silva_bench.backends import Array, Backend
-from silva_bench.constructions.stage_chord import prepare_chord
+from silva_bench.constructions.algebraic import INDEX_REMEDY, algebraic_state, better_guess, loses_index
+from silva_bench.constructions.stage_chord import StageChord, prepare_chord
 from silva_bench.constructions.stage_solver import StageSolver
-from silva_bench.constructions.stages import Field, Stages, System
+from silva_bench.constructions.stages import Dae, Field, Stages, inside
 from silva_bench.constructions.tableaux import Tableau
-from silva_bench.constructions.validation import require_like, require_real
-from silva_bench.errors import InputError
-from silva_bench.solvers.singularity import is_singular
-from silva_bench.solvers.status import (
-    CONVERGED,
-    SINGULAR,
-    Outcome,
-    Supervisor,
-    publish,
+from silva_bench.constructions.times import as_grid, as_number, rounded
+from silva_bench.solvers.continuation import Found, stand_in
+from silva_bench.solvers.status import CONVERGED, MAX_ITER, SINGULAR, Outcome, Supervisor, publish
+
+STAGE_REMEDY = (
+    "Take a smaller step, or let integrate choose it: the root that continues from a step of zero may end at a "
+    "fold or outgrow the step. If no step passes, the solution ends here, or the index is above 1."
 )
 
 
@@ -49,20 +49,11 @@ class DAERollout(NamedTuple):
 class _Carry(NamedTuple):
     y: Array
     z: Array
-    largest: Array
+    y_peak: Array
+    z_peak: Array
+    failure: Array
+    """The status of the step at which a sample was lost: it has no later states."""
     chord_steps: Array
-
-
-def _algebraic_state(system: System, y: Array, z: Array) -> Array:
-    be = system.be
-    require_real(be, "the differential state", y, (None, None))
-    if z is None or (be.is_array(z) and tuple(z.shape) == (len(y), 0)):
-        if system.constraint is not None:
-            raise InputError("a constraint needs an algebraic state")
-        return y[:, :0]
-    if system.constraint is None:
-        raise InputError("an algebraic state needs a constraint")
-    return require_like(be, "the algebraic state", z, y, (len(y), None))
 
 
 @dataclass(frozen=True)
@@ -70,49 +61,87 @@ class Integrator:
     tableau: Tableau
     solver: StageSolver
 
+    def _differentiable(
+        self, stages: Stages, u: Array, lost: Array, chord: StageChord | None, chord_steps: Array
+    ) -> tuple[Array, Array, Array]:
+        """The stage values, every z and the new y."""
+        be = stages.be
+
+        def states(stages: Stages, u: Array) -> tuple[Array, Array, Array]:
+            stage_y, all_z = stages.unpack(u)
+            return stage_y, all_z, stages.endpoint(stage_y, all_z)[:, 0]
+
+        if self.solver.on_failure == "raise":
+            return states(stages, self.solver.attach(stages, u, chord, chord_steps))
+
+        sound = stages.on_rows(partial(stand_in, be, lost))
+        attached = states(sound, self.solver.attach(sound, stand_in(be, lost, u), chord, chord_steps))
+        pairs = zip(be.detached(lambda: states(stages, u)), attached, strict=True)
+        stage_y, all_z, y = (be.select(lost, *pair) for pair in pairs)
+        return stage_y, all_z, y
+
     def _march(
-        self, system: System, y: Array, z: Array, times: Array, step_sizes: Array, keep_stages: bool
+        self, dae: Dae, y: Array, z: Array, times: Array, step_sizes: Array, keep_stages: bool
     ) -> DAEStepResult:
         """Every field has a leading axis of steps."""
-        be, xp, rows = system.be, system.be.xp, len(y)
-        first = Stages(system, self.tableau, y, z, times[0], step_sizes[0])
+        be, xp, solver, rows = dae.be, dae.be.xp, self.solver, len(y)
+        kept, width = len(self.tableau.b) * keep_stages, z.shape[1]
+        if not rows:
+            return _no_samples(be, y, z, len(times), kept)
+        times, step_sizes = times[:, None], step_sizes[:, None]
+        z = be.stop_gradient(z)
+        if width:
+            z = be.detached(
+                lambda: better_guess(solver, dae, times[0] + inside(be, times[0], step_sizes[0]), y, z)
+            )
+        first = Stages(dae, self.tableau, y, z, times[0], step_sizes[0])
         unknowns = first.guess().shape[1]
-        shares = self.solver.tries_chord(unknowns, rows * len(times))
-        chord, chord_steps = prepare_chord(first) if shares else (None, None)
+        chord, chord_steps = (
+            prepare_chord(first) if solver.tries_chord(unknowns, rows * len(times)) else (None, None)
+        )
 
         def advance(carry: _Carry, interval: tuple[Array, Array]) -> tuple[_Carry, tuple[Array, ...]]:
-            stages = Stages(system, self.tableau, carry.y, carry.z, *interval)
-            u, residual, outcome, chord_steps = self.solver.solve(
-                stages, carry.largest, chord, carry.chord_steps
-            )
-            stage_y, all_z = stages.unpack(u)
-            ends = stages.endpoint(stage_y, all_z)[:, 0], all_z[:, -1]
-            largest = xp.maximum(carry.largest, xp.max(abs(be.stop_gradient(u)), axis=1, keepdims=True))
-            width, kept = z.shape[1], stages.count if keep_stages else 0
-            violation = xp.max(abs(residual[:, -width:]), axis=1) if width else be.zeros((rows,), y)
+            stages, alive = Stages(dae, self.tableau, carry.y, carry.z, *interval), carry.failure == CONVERGED
+
+            def solve() -> tuple[Found, Outcome, Array, Array, Array]:
+                peaks = xp.maximum(carry.y_peak, abs(carry.y)), xp.maximum(carry.z_peak, abs(carry.z))
+                found, chord_steps = solver.solve(
+                    stages, stages.pack(*peaks), alive, chord, carry.chord_steps
+                )
+                found = found._replace(status=be.control.where(alive, found.status, carry.failure))
+                return found, found.outcome(be), chord_steps, *peaks
+
+            found, outcome, chord_steps, *peaks = be.detached(solve)
+            u = solver.supervisor("stage", STAGE_REMEDY).review(be, found.x, outcome)
+            # A row that only ran out of iterations goes on, as fixed-budget training needs.
+            failure = found.status * (found.status != MAX_ITER)
+            stage_y, all_z, y = self._differentiable(stages, u, failure != CONVERGED, chord, chord_steps)
+            violation = xp.max(abs(found.residual[:, -width:]), axis=1) if width else be.zeros((rows,), y)
             report = violation, *publish(be, outcome, u, (rows,))
-            return _Carry(*ends, largest, chord_steps), (*ends, stage_y[:, :kept], all_z[:, :kept], *report)
+            after = _Carry(y, be.stop_gradient(all_z[:, -1]), peaks[0], peaks[1], failure, chord_steps)
+            return after, (y, all_z[:, -1], stage_y[:, :kept], all_z[:, :kept], *report)
 
-        start = _Carry(y, z, be.zeros((rows, 1), y), chord_steps)
-        path = DAEStepResult(*be.scan(advance, start, (times, step_sizes))[1])
-        if system.constraint is None:
-            return path
-        return self._check_index(system, path, times[-1] + step_sizes[-1], self.solver.is_dense(unknowns))
-
-    def _check_index(self, system: System, path: DAEStepResult, time: Array, dense: bool) -> DAEStepResult:
-        """Newton can solve the stages of a higher-index system, but its z would have no accuracy."""
-        be, xp = system.be, system.be.xp
-        y, z = path.differential[-1][:, None], path.algebraic[-1]
-        singular = be.detached(
-            lambda: is_singular(be, lambda z: system.violations(time[None], y, z[:, None]), z, dense)
+        start = _Carry(
+            y, z, xp.zeros_like(y), xp.zeros_like(z), be.control.zeros(rows, dtype="int32"), chord_steps
         )
+        path = DAEStepResult(*be.scan(advance, start, (times, step_sizes))[1])
+        if not width:
+            return path
+        end = times[-1] + step_sizes[-1] - inside(be, times[-1], step_sizes[-1])
+        return self._check_index(dae, path, end, path.differential[-2] if len(times) > 1 else y, unknowns)
+
+    def _check_index(
+        self, dae: Dae, path: DAEStepResult, time: Array, before: Array, unknowns: int
+    ) -> DAEStepResult:
+        """The stages have a root at a higher index too, and on a fold, where a solution would stay for good."""
+        be, xp, dense = dae.be, dae.be.xp, self.solver.is_dense(unknowns)
+        y, z = path.differential[-1], path.algebraic[-1]
+        singular = be.detached(lambda: loses_index(dae, time, y, z, xp.maximum(abs(y), abs(before)), dense))
         status, residual, iterations = (
             be.to_control(a[-1]) for a in (path.status, path.residual, path.iterations)
         )
         verdict = (singular & (status == CONVERGED)).astype("int32") * SINGULAR
-        supervisor = Supervisor(
-            "stage", "Differentiate the constraint to lower the index.", self.solver.on_failure
-        )
+        supervisor = Supervisor("stage", INDEX_REMEDY, self.solver.on_failure)
         one = supervisor.review(be, be.constant(1.0, y), Outcome(verdict, residual, iterations))
         status = xp.concat([path.status[:-1], be.from_control(status + verdict, y)[None]])
         return path._replace(
@@ -132,10 +161,11 @@ class Integrator:
         constraint: Field | None,
         time: Any,
     ) -> DAEStepResult:
-        system = System(be, dynamics, constraint, time is not None)
-        z = _algebraic_state(system, y, z)
-        interval = _scalar(be, "time", 0 if time is None else time, y), _scalar(be, "step_size", step_size, y)
-        return DAEStepResult(*(field[0] for field in self._march(system, y, z, *interval, keep_stages=True)))
+        dae = Dae(be, dynamics, constraint, time is not None)
+        z = algebraic_state(dae, y, z)
+        length = be.constant(as_number(be, "step_size", step_size), y)
+        start = be.zeros((1,), y) if time is None else rounded(be, as_number(be, "time", time), length, y)
+        return DAEStepResult(*(field[0] for field in self._march(dae, y, z, start, length, keep_stages=True)))
 
     def rollout(
         self,
@@ -147,21 +177,20 @@ class Integrator:
         constraint: Field | None,
         time_dependent: bool,
     ) -> DAERollout:
-        system = System(be, dynamics, constraint, time_dependent)
-        z = _algebraic_state(system, y, z)
-        times = be.constant(times, y)
-        if times.ndim != 1 or len(times) < 2:
-            raise InputError(
-                f"times must be a vector of at least two times, not of shape {tuple(times.shape)}"
-            )
-        ys, zs, _, _, *reports = self._march(
-            system, y, z, times[:-1], times[1:] - times[:-1], keep_stages=False
-        )
+        dae = Dae(be, dynamics, constraint, time_dependent)
+        z = algebraic_state(dae, y, z)
+        grid = as_grid(be, "times", times)
+        lengths = be.constant(grid[1:] - grid[:-1], y)
+        starts = rounded(be, grid[:-1], lengths, y) if time_dependent else be.zeros(lengths.shape, y)
+        ys, zs, _, _, *reports = self._march(dae, y, z, starts, lengths, keep_stages=False)
         return DAERollout(be.xp.concat([y[None], ys]), be.xp.concat([z[None], zs]), *reports)
 
 
-def _scalar(be: Backend, name: str, value: Any, like: Array) -> Array:
-    array = be.constant(value, like)
-    if any(size != 1 for size in array.shape):
-        raise InputError(f"{name} must be one number, not of shape {tuple(array.shape)}")
-    return array.reshape(1)
+def _no_samples(be: Backend, y: Array, z: Array, steps: int, stages: int) -> DAEStepResult:
+    def spread(state: Array, *axes: int) -> Array:
+        return state.reshape(steps, 0, *axes, state.shape[1])
+
+    nothing = be.zeros((steps, 0), y)
+    count = be.xp.astype(nothing, be.xp.int32)
+    states = spread(y), spread(z), spread(y, stages), spread(z, stages)
+    return DAEStepResult(*states, nothing, count == CONVERGED, count, nothing, count)

@@ -76,9 +76,7 @@ class Factor:
             if warm_start is None
             else require_like(be, "the warm start", warm_start, z, shape)
         )
-        return inversion.solve_input(
-            be, lambda x: self.residual(x, z), z, start, method, regularization, self.config
-        )
+        return inversion.solve_input(be, self.residual, z, start, method, regularization, self.config)
 
     def initial_guess_loss(self, x: Array) -> Array:
         """The mean squared distance from `initial_guess(x)` to the equilibrium; it trains the guess alone."""

@@ -1,16 +1,21 @@
 """Solving a factor's residual r(x) = 0 for its input: as a root, by least squares, or regularised."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.validation import require_number
 from silva_bench.errors import InputError, require_choice
-from silva_bench.solvers.criteria import probe_vector, tolerance
+from silva_bench.solvers.continuation import find_root, stand_in
+from silva_bench.solvers.criteria import epsilon, probe_vector, tolerance
 from silva_bench.solvers.dense import jacobians, solve_dense
-from silva_bench.solvers.newton import DenseNewton, find_root
-from silva_bench.solvers.roots import Root
-from silva_bench.solvers.status import Supervisor, publish
+from silva_bench.solvers.minimise import curvatures, descend
+from silva_bench.solvers.root_newton import DirectSolver, Newton
+from silva_bench.solvers.roots import ROUNDING, Root
+from silva_bench.solvers.singularity import is_singular
+from silva_bench.solvers.status import CONVERGED, MAX_ITER, STALLED, Outcome, Supervisor, publish
 
 METHODS = ("root", "least_squares", "regularized")
 REMEDY = "Check that the state is reachable and depends on every input, or give a warm_start."
@@ -39,59 +44,94 @@ def require_well_posed(method: str, regularization: float, input_dim: int, state
         )
 
 
-def _equations(
-    be: Backend, mismatch: Map, z: Array, x: Array, method: str, weight: float, tol: float
-) -> tuple[Root, Map | None]:
-    """The square system of a method, and Gauss-Newton matrices where those are safer."""
-    xp, width = be.xp, x.shape[1]
-    size = xp.linalg.vector_norm(z, axis=1, keepdims=True)
-    if method == "root":
-        return Root(be, mismatch, x, tol, fixed_terms=lambda _: size), None
+@dataclass(frozen=True)
+class _Inversion:
+    """A method as a square system. With regularisation its unknowns are x and the multipliers r / weight."""
 
-    if method == "least_squares":
+    be: Backend
+    mismatch: Map
+    z: Array
+    width: int
+    method: str
+    weight: float
 
-        def descent(x: Array) -> Array:
-            value, pullback = be.vjp(mismatch, x)
-            return -pullback(value)
+    def energy(self, x: Array) -> Array:
+        xp = self.be.xp
+        return (xp.sum(self.mismatch(x) ** 2, axis=1) + self.weight * xp.sum(x**2, axis=1)) / 2
 
-        def gauss_newton(x: Array) -> Array:
-            matrices = jacobians(be, mismatch, x)
-            return matrices.mT @ matrices
+    def gradient(self, x: Array) -> Array:
+        value, pullback = self.be.vjp(self.mismatch, x)
+        return pullback(value) + self.weight * x
 
-        def pulled_size(x: Array) -> Array:
-            return abs(be.vjp(mismatch, x)[1](size * probe_vector(be, z)))
+    def residual(self, unknowns: Array) -> Array:
+        if self.method != "regularized":
+            return self.mismatch(unknowns) if self.method == "root" else -self.gradient(unknowns)
+        # The multipliers keep the system well conditioned down to weight 0.
+        x, multipliers = unknowns[:, : self.width], unknowns[:, self.width :]
+        value, pullback = self.be.vjp(self.mismatch, x)
+        return -self.be.xp.concat([x + pullback(multipliers), value - self.weight * multipliers], axis=1)
 
-        return Root(be, descent, x, tol, fixed_terms=pulled_size), gauss_newton
+    def constant_terms(self, unknowns: Array) -> Array:
+        be, x, size = self.be, unknowns[:, : self.width], abs(self.z)
+        if self.method == "least_squares":
+            return (size[:, None] @ abs(jacobians(be, self.mismatch, x)))[:, 0]
+        return size if self.method == "root" else be.xp.concat([be.xp.zeros_like(x), size], axis=1)
 
-    def stationarity(unknowns: Array) -> Array:
-        # With multipliers r / weight the system stays well conditioned down to weight 0.
-        x, multipliers = unknowns[:, :width], unknowns[:, width:]
-        value, pullback = be.vjp(mismatch, x)
-        return -xp.concat([x + pullback(multipliers), value - weight * multipliers], axis=1)
+    def start(self, x: Array, max_iter: int) -> tuple[Array, Array]:
+        """Where Newton starts, and the iterations that it took to get there."""
+        be, iterations = self.be, 0
+        if self.method == "least_squares" or self.weight:
+            x, iterations = descend(be, self.energy, self.gradient, x, max_iter)
+        if self.method == "regularized":
+            # Where the weight is tiny, r / weight is mostly the error of x.
+            usable = self.weight > epsilon(be, x) ** 0.25
+            x = be.xp.concat(
+                [x, self.mismatch(x) / self.weight if usable else be.xp.zeros_like(self.z)], axis=1
+            )
+        return x, iterations
 
-    sizes = xp.concat([xp.zeros_like(x), size * xp.ones_like(z)], axis=1)
-    start = xp.concat([x, xp.zeros_like(z)], axis=1)
-    return Root(be, stationarity, start, tol, width, lambda _: sizes), None
+    def is_minimum(self, unknowns: Array) -> Array:
+        """The second-order condition, by the inertia of the system's symmetric Jacobian."""
+        be = self.be
+        values = curvatures(be, -jacobians(be, self.residual, unknowns))[0]
+        return be.to_control(be.xp.sum(values > 0, axis=1) == self.width)
+
+    def solve(self, start: Array, tol: float, config: SolverConfig) -> tuple[Array, Outcome]:
+        be = self.be
+        start, spent = self.start(start, config.max_iter)
+        root = Root(be, self.residual, tol, abs(start), self.constant_terms)
+        newton = Newton(DirectSolver(), config.max_iter, min(config.alpha, 1))
+        found = find_root(newton, root, start, be.control.ones(len(start), dtype=bool))
+        rounding = ROUNDING * epsilon(be, start) * root.evaluate(found.x, 0)[1] * probe_vector(be, start)
+        sound = ~is_singular(be, self.residual, found.x, rounding, dense=True)
+        if self.method != "root":
+            sound = sound & self.is_minimum(found.x)
+        status = be.control.where(found.converged & ~sound, STALLED, found.status).astype("int32")
+        return found.x, found._replace(status=status, iterations=found.iterations + spent).outcome(be)
 
 
 def solve_input(
     be: Backend,
-    mismatch: Map,
+    mismatch: Callable[[Array, Array], Array],
     z: Array,
     start: Array,
     method: str,
     regularization: float,
     config: SolverConfig,
 ) -> InputResult:
-    tol = tolerance(be, config.tol, z)
-    root, matrices = _equations(be, mismatch, z, be.stop_gradient(start), method, regularization, tol)
+    """Solve `mismatch(x, z) = 0` for x by `method`."""
+    tol, width = tolerance(be, config.tol, z), start.shape[1]
+
+    def inversion(z: Array) -> _Inversion:
+        return _Inversion(be, lambda x: mismatch(x, z), z, width, method, regularization)
 
     def adjoint(product: Map, rhs: Array, transposed: bool) -> Array:
         supervisor = Supervisor("adjoint", REMEDY, config.on_failure, config.monitor)
         return supervisor.review(be, *solve_dense(be, lambda v: -product(v), rhs, tol))
 
-    newton = DenseNewton(root, min(config.alpha, 1), matrices=matrices)
-    state = be.detached(lambda: find_root(newton, root.start, config.max_iter))
-    found = Supervisor("input", REMEDY, config.on_failure, config.monitor).review(be, state.x, state.outcome)
-    found = be.implicit(root.residual, found, adjoint, fixed_point=False)
-    return InputResult(found[:, : start.shape[1]], *publish(be, state.outcome, z, (len(z),)))
+    found, outcome = be.detached(lambda: inversion(z).solve(be.stop_gradient(start), tol, config))
+    found = Supervisor("input", REMEDY, config.on_failure, config.monitor).review(be, found, outcome)
+    lost = (outcome.status != CONVERGED) & (outcome.status != MAX_ITER)
+    sound = inversion(stand_in(be, lost, z)).residual
+    attached = be.implicit(sound, stand_in(be, lost, found), adjoint, fixed_point=False)
+    return InputResult(be.select(lost, found, attached)[:, :width], *publish(be, outcome, z, (len(z),)))

@@ -1,5 +1,6 @@
 """What the steps of one rollout share: an approximate inverse of the stage Jacobian, and cheap equations."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -7,65 +8,72 @@ import numpy as np
 
 from silva_bench.backends import Array, Map
 from silva_bench.backends.base import Replay
+from silva_bench.constructions.stage_branch import outgrows_step
 from silva_bench.constructions.stages import Stages
-from silva_bench.solvers.bursts import FIRST_BURST
-from silva_bench.solvers.chord import Gain, apply_inverse, contracts, shared_inverse
+from silva_bench.solvers.auto.chord import contracts
+from silva_bench.solvers.auto.chord_constants import (
+    CHORD_FIRST_STEPS,
+    CHORD_SAMPLED_WIDTH,
+    CHORD_SAMPLES,
+    DIAGONAL_FROM,
+    DIAGONAL_RATE,
+)
 from silva_bench.solvers.dense import jacobians
-from silva_bench.solvers.narrow import worth_narrowing
 
-SAMPLES = 4
-"""How many rows a narrow system's inverse is averaged over."""
-DIAGONAL_FROM = 200
-"""Above this many unknowns a dense inverse costs more than the equations, so a diagonal one goes first."""
-DIAGONAL_RATE = 0.5
+Inverse = Callable[[bool, Array], Array]
+"""`inverse(transposed, rows)` applies an approximate inverse of minus the Jacobian to each row."""
 
 
 class StageChord(NamedTuple):
-    gain: Gain
-    preconditioner: Gain
-    """For GMRES, once chord steps have given up: `gain` if it contracted at the start, else nothing."""
+    inverse: Inverse
+    preconditioner: Inverse
+    """For GMRES, once chord steps have given up: `inverse` if it contracted at the start, else nothing."""
     residual: Replay
     """Called with `Stages.arguments` and the guess."""
     pullback: Replay | None
     """Called with `Stages.arguments`, the root and the cotangent."""
 
 
-def _dense_inverse(first: Stages) -> Array:
-    few = SAMPLES if first.y.shape[2] + first.z.shape[2] <= 64 else 1
+def _dense_inverse(first: Stages) -> tuple[Array, Array]:
+    be = first.be
+    few = CHORD_SAMPLES if first.y.shape[2] + first.z.shape[2] <= CHORD_SAMPLED_WIDTH else 1
     samples = first.on_rows(lambda states: states[:few])
-    return shared_inverse(first.be, -jacobians(first.be, samples.residual, samples.guess()))
+    mean = -be.xp.mean(jacobians(be, samples.residual, samples.guess()), axis=0)
+    return be.inverse(mean), ~outgrows_step(first, mean[None], np.ones(1, bool))[0]
 
 
-def _diagonal_inverse(first: Stages) -> tuple[Array, Array]:
+def _apply_dense(inverse: Array, transposed: bool, rows: Array) -> Array:
+    return rows @ (inverse if transposed else inverse.mT)
+
+
+def _diagonal_inverse(first: Stages) -> tuple[tuple[Array, Array], Array]:
     """From the diagonals of df/dy and dg/dz: an `(s, s, n)` block for each y, and a number for each Z."""
-    be, xp, system = first.be, first.be.xp, first.system
-    y, z, time = first.y[:1], first.z[:1], first.times[:1]
+    be, xp, dae = first.be, first.be.xp, first.dae
+    y, z, time = first.y[:1], first.z[:1], first.time + first.step_size / 2
 
     def diagonal(function: Map, point: Array) -> Array:
         return xp.linalg.diagonal(jacobians(be, function, point[0])[0])
 
-    rates = diagonal(lambda y: system.slopes(time, y[None], z)[0], y)
-    blocks = be.eye(first.count, first.count, y) - rates[:, None, None] * first.scaled_a
+    rates = first.step_size * diagonal(lambda y: dae.slopes(time[None], y[None], z)[0], y)
+    blocks = be.eye(first.count, first.count, y) - rates[:, None, None] * first.a
     blocks = xp.permute_dims(be.per_matrix(be.inverse, blocks), (1, 2, 0))
-    if system.constraint is None:
-        return blocks, z[0, 0]
-    return blocks, xp.tile(
-        1 / diagonal(lambda z: system.violations(time, y, z[None]), z), (len(first.times),)
+    scales = z[0, 0] if dae.constraint is None else 1 / diagonal(dae.constraint_at(time, y[0]), z)
+    return (blocks, xp.tile(scales, (len(first.nodes),))), be.to_control(
+        xp.max(rates) < first.tableau.growth_limit
     )
 
 
-def _apply_diagonal(first: Stages, blocks: Array, scales: Array, residual: Array, transposed: bool) -> Array:
-    rows, split = len(residual), first.differential_size
-    blocks, scales = (first.be.constant(factors, residual) for factors in (blocks, scales))
-    stages = residual[:, :split].reshape(rows, first.count, -1)
+def _apply_diagonal(first: Stages, blocks: Array, scales: Array, transposed: bool, rows: Array) -> Array:
+    split = first.differential_size
+    stages = rows[:, :split].reshape(len(rows), first.count, -1)
     differential = first.be.mix(blocks.swapaxes(0, 1) if transposed else blocks, stages)
-    return first.be.xp.concat([differential.reshape(rows, -1), residual[:, split:] * scales], axis=1)
+    return first.be.xp.concat([differential.reshape(len(rows), -1), rows[:, split:] * scales], axis=1)
 
 
 def prepare_chord(first: Stages) -> tuple[StageChord, Array]:
-    """Also the number of chord steps to take first: 0 unless they contract at the start of every row.
+    """Also the number of chord steps to take first: 0 unless the inverse is valid for every row.
 
-    Otherwise another sample's inverse could drive a row away from its own root and on to a different one.
+    It is valid if the steps contract and no mode outgrows the step. They then cannot end on a root that repels.
     """
     be, guess = first.be, first.guess()
     width = guess.shape[1]
@@ -74,36 +82,33 @@ def prepare_chord(first: Stages) -> tuple[StageChord, Array]:
         pullback = be.vjp(first.residual, guess)[1]
 
         def dense() -> tuple[Array, Array]:
-            inverse = _dense_inverse(first)
-            return inverse, contracts(be, pullback, guess, partial(apply_inverse, be, inverse))
-
-        def unused() -> tuple[Array, Array]:
-            return be.zeros((width, width), be.xp.astype(guess, be.xp.float32)), np.True_
+            matrix, regular = _dense_inverse(first)
+            return matrix, regular & contracts(be, pullback, guess, partial(_apply_dense, matrix, True))
 
         if width <= DIAGONAL_FROM:
             return *dense(), None, None
-        diagonal = _diagonal_inverse(first)
-        suits = contracts(be, pullback, guess, partial(_apply_diagonal, first, *diagonal), DIAGONAL_RATE)
-        return *be.cond(suits, unused, dense), suits, diagonal
+        diagonal, regular = _diagonal_inverse(first)
+        fast = regular & contracts(
+            be, pullback, guess, partial(_apply_diagonal, first, *diagonal, True), DIAGONAL_RATE
+        )
+        return *be.cond(fast, lambda: (be.zeros((width, width), guess), np.True_), dense), fast, diagonal
 
-    inverse, serves, diagonal_suits, diagonal = be.detached(choose)
+    matrix, valid, is_diagonal, diagonal = be.detached(choose)
 
-    def gain(residual: Array, transposed: bool) -> Array:
-        dense = partial(apply_inverse, be, inverse, residual, transposed)
+    def inverse(transposed: bool, rows: Array) -> Array:
+        dense = partial(_apply_dense, matrix, transposed, rows)
         if diagonal is None:
             return dense()
-        return be.cond(
-            diagonal_suits, partial(_apply_diagonal, first, *diagonal, residual, transposed), dense
-        )
+        return be.cond(is_diagonal, partial(_apply_diagonal, first, *diagonal, transposed, rows), dense)
 
     def equations(y: Array, time: Array, step_size: Array, u: Array) -> Array:
-        return Stages(first.system, first.tableau, y, first.z[:, 0], time, step_size).residual(u)
+        return Stages(first.dae, first.tableau, y, first.z[:, 0], time, step_size).residual(u)
 
     examples = *first.arguments, guess
     chord = StageChord(
-        gain,
-        lambda vector, transposed: be.cond(serves, lambda: gain(vector, transposed), lambda: vector),
-        be.replay(equations, *examples, narrow=worth_narrowing(be, guess)),
+        inverse,
+        lambda transposed, rows: be.cond(valid, lambda: inverse(transposed, rows), lambda: rows),
+        be.replay(equations, *examples, narrow=False),
         be.replay_pullback(equations, *examples),
     )
-    return chord, be.control.where(serves, FIRST_BURST, 0).astype("int32")
+    return chord, be.control.where(valid, CHORD_FIRST_STEPS, 0).astype("int32")

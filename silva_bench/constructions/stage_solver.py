@@ -7,24 +7,23 @@ from functools import partial
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.linear import transpose
+from silva_bench.constructions.stage_branch import principal_root
 from silva_bench.constructions.stage_chord import StageChord
 from silva_bench.constructions.stages import Stages
 from silva_bench.constructions.validation import require_count, require_number
 from silva_bench.errors import InputError, require_choice
-from silva_bench.solvers.chord import chord_linear, chord_root
-from silva_bench.solvers.criteria import Linear, tolerance
+from silva_bench.solvers.auto.chord import chord_linear, chord_root
+from silva_bench.solvers.auto.chord_constants import CHORD_MAX_WIDTH, CHORD_MIN_SOLVES, CHORD_WIDTH_PER_SOLVE
+from silva_bench.solvers.continuation import Found
+from silva_bench.solvers.criteria import tolerance
 from silva_bench.solvers.dense import solve_dense
-from silva_bench.solvers.driver import State
 from silva_bench.solvers.gmres import gmres
-from silva_bench.solvers.narrow import worth_narrowing
-from silva_bench.solvers.newton import DenseNewton, Krylov, KrylovNewton, Newton, find_root
+from silva_bench.solvers.root_newton import DirectSolver, KrylovSolver, Newton
 from silva_bench.solvers.roots import Root
-from silva_bench.solvers.status import Outcome, SolveReport, Supervisor
+from silva_bench.solvers.status import CONVERGED, Outcome, SolveReport, Supervisor
 
 STAGE_SOLVERS = ("auto", "dense", "gmres")
 DENSE_LINEAR_THRESHOLD = 128
-MAX_CHORD_WIDTH = 1024
-STAGE_REMEDY = "Check the inputs and that the system has index 1, take a smaller step, or raise max_iter."
 ADJOINT_REMEDY = (
     "Use float64; under GMRES, raise linear_max_iter or linear_restart, or give a preconditioner."
 )
@@ -68,93 +67,80 @@ class StageSolver:
     def tries_chord(self, unknowns: int, solves: int) -> bool:
         """Whether `solves` stage systems are enough to repay a shared inverse."""
         plain = (self.linear_solver, self.damping, self.ridge, self.preconditioner) == ("auto", 1, 0, None)
-        return (
-            plain and min(solves, self.max_iter // 2) >= 4 and unknowns <= min(MAX_CHORD_WIDTH, 40 * solves)
-        )
+        repaid = unknowns <= min(CHORD_MAX_WIDTH, CHORD_WIDTH_PER_SOLVE * solves)
+        return plain and repaid and min(solves, self.max_iter // 2) >= CHORD_MIN_SOLVES
+
+    def supervisor(self, solve: str, remedy: str) -> Supervisor:
+        return Supervisor(solve, remedy, self.on_failure, self.monitor)
 
     def _preconditioner(
         self, be: Backend, chord: StageChord | None, like: Array, transposed: bool
     ) -> Map | None:
         if chord is not None:
-            return lambda vector: chord.preconditioner(vector, transposed)
+            return partial(chord.preconditioner, transposed)
         given = None if self.preconditioner is None else be.vmap(self.preconditioner)
         return transpose(be, given, like) if transposed else given
 
-    def _newton(self, root: Root, chord: StageChord | None) -> Newton:
-        if self.is_dense(root.start.shape[1]):
-            return DenseNewton(root, self.damping, self.ridge)
-        inverse = self._preconditioner(root.be, chord, root.start, False)
-        krylov = Krylov(self.linear_tol, self.linear_max_iter, self.linear_restart, inverse)
-        return KrylovNewton(root, self.damping, self.ridge, krylov)
-
-    def _forward(
-        self, stages: Stages, root: Root, chord: StageChord | None, steps: Array
-    ) -> tuple[Array, Array, Outcome, Array]:
-        be, guess = root.be, root.be.stop_gradient(root.start)
-        newton = self._newton(root, chord)
-
-        def summary(state: State) -> tuple[Array, Array, Outcome]:
-            return state.x, state.residual, state.outcome
-
-        if chord is None:
-            return *summary(find_root(newton, guess, self.max_iter)), None
-        copies = chord.residual(*stages.arguments, guess)
-        state, steps = chord_root(root, lambda r: chord.gain(r, False), copies, guess, steps, self.max_iter)
-
-        def thorough() -> tuple[Array, Array, Outcome]:
-            start = be.select(state.converged, state.x, guess)
-            return summary(find_root(newton, start, self.max_iter, state.spent))
-
-        return *be.cond(steps > 0, lambda: summary(state), thorough), steps
-
-    def _thorough_adjoint(
-        self, system: Linear, tol: float, chord: StageChord | None, transposed: bool
-    ) -> tuple[Array, Outcome]:
-        be, operator, rhs = system.be, system.product, system.rhs
-        if self.is_dense(rhs.shape[1]):
-            return solve_dense(be, operator, rhs, tol)
-        inverse = self._preconditioner(be, chord, rhs, transposed)
-        return gmres(be, operator, rhs, tol, self.linear_max_iter, self.linear_restart, inverse)
+    def linear(self, dense: bool, preconditioner: Map | None = None) -> DirectSolver | KrylovSolver:
+        if dense:
+            return DirectSolver(self.ridge)
+        return KrylovSolver(
+            self.ridge, self.linear_tol, self.linear_max_iter, self.linear_restart, preconditioner
+        )
 
     def solve(
-        self, stages: Stages, earlier_size: Array, chord: StageChord | None, steps: Array
-    ) -> tuple[Array, Array, Outcome, Array]:
-        """The differentiable root, its residual and outcome, and the chord `steps` for the next solve."""
+        self, stages: Stages, typical: Array, rows: Array, chord: StageChord | None, steps: Array
+    ) -> tuple[Found, Array]:
+        """The root in the control mask `rows`, with no derivatives, and the chord `steps` for the next solve."""
         be, guess = stages.be, stages.guess()
-        tol = tolerance(be, self.tol, guess)
-        twice = stages.on_rows(lambda states: be.xp.concat([states, states]))
-        root = Root(
-            be,
-            stages.residual,
-            guess,
-            tol,
-            stages.differential_size,
-            earlier_size=earlier_size,
-            doubled=twice.residual,
-        )
-        found, residual, outcome, next_steps = be.detached(lambda: self._forward(stages, root, chord, steps))
+        root = Root(be, stages.residual, tolerance(be, self.tol, guess), typical, residuals=stages.residuals)
+        linear = self.linear(self.is_dense(guess.shape[1]), self._preconditioner(be, chord, guess, False))
+        # An increment below the tolerance must still be taken, or a slow state would never move.
+        newton = Newton(linear, self.max_iter, self.damping, min_iter=1)
+        if chord is None:
+            return principal_root(newton, stages, root, rows), None
 
-        def solve_adjoint(product: Map, rhs: Array, transposed: bool) -> tuple[Array, Outcome]:
-            system = Linear(be, lambda v: -product(v), rhs, tol, measures_floor=False)
-            thorough = partial(self._thorough_adjoint, system, tol, chord, transposed)
-            if chord is None:
-                return thorough()
-            if transposed and chord.pullback is not None:
-                copies = chord.pullback(*stages.arguments, found, rhs)
-            else:
-                copies = be.specialize(product, rhs, worth_narrowing(be, rhs))
-            state, served = chord_linear(
-                system,
-                lambda r: chord.gain(r, transposed),
-                copies,
-                next_steps + (next_steps > 0),
+        def by_chord() -> tuple[Found, Array]:
+            copy = chord.residual(*stages.arguments, guess).exact
+            return chord_root(root, partial(chord.inverse, False), copy, guess, rows, steps, self.max_iter)
+
+        quick, steps = be.cond(steps > 0, by_chord, lambda: (Found.nothing(be, guess), steps))
+        left = rows & ~quick.converged
+
+        def by_newton() -> Found:
+            found = principal_root(newton, stages, root, left)
+            status = be.control.where(left, found.status, quick.status)
+            x, residual = (be.select(left, *pair) for pair in zip(found[:2], quick[:2], strict=True))
+            return Found(x, residual, status, quick.iterations + found.iterations)
+
+        return be.cond(left.any(), by_newton, lambda: quick), steps
+
+    def attach(self, stages: Stages, u: Array, chord: StageChord | None = None, steps: Array = None) -> Array:
+        """Give the root `u` its implicit derivatives."""
+        be, tol = stages.be, tolerance(stages.be, self.tol, u)
+
+        def thorough(product: Map, rhs: Array, transposed: bool) -> tuple[Array, Outcome]:
+            if self.is_dense(rhs.shape[1]):
+                return solve_dense(be, lambda v: -product(v), rhs, tol)
+            settings = (
                 self.linear_max_iter,
+                self.linear_restart,
+                self._preconditioner(be, chord, rhs, transposed),
             )
-            return be.cond(served > 0, lambda: state.answer, thorough)
+            return gmres(be, lambda v: -product(v), rhs, tol, *settings)
+
+        def solve(product: Map, rhs: Array, transposed: bool) -> tuple[Array, Outcome]:
+            if chord is None:
+                return thorough(product, rhs, transposed)
+            copy = product
+            if transposed and chord.pullback is not None and steps > 0:
+                copy = chord.pullback(*stages.arguments, u, rhs).exact
+            inverse = partial(chord.inverse, transposed)
+            quick = chord_linear(be, product, inverse, copy, rhs, tol, steps, self.linear_max_iter)
+            solved = (quick[1].status == CONVERGED).all()
+            return be.cond(solved, lambda: quick, lambda: thorough(product, rhs, transposed))
 
         def adjoint(product: Map, rhs: Array, transposed: bool) -> Array:
-            supervisor = Supervisor("adjoint", ADJOINT_REMEDY, self.on_failure, self.monitor)
-            return supervisor.review(be, *solve_adjoint(product, rhs, transposed))
+            return self.supervisor("adjoint", ADJOINT_REMEDY).review(be, *solve(product, rhs, transposed))
 
-        u = Supervisor("stage", STAGE_REMEDY, self.on_failure, self.monitor).review(be, found, outcome)
-        return be.implicit(stages.residual, u, adjoint, fixed_point=False), residual, outcome, next_steps
+        return be.implicit(stages.residual, u, adjoint, fixed_point=False)

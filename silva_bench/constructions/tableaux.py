@@ -34,6 +34,12 @@ class Tableau:
         a, b = np.array(self.a), np.array(self.b)
         return np.linalg.solve(a.T, b) if np.linalg.cond(a) < 1e6 else None
 
+    @functools.cached_property
+    def growth_limit(self) -> float:
+        """The stage equations of y' = λy are regular for every step up to h while Re hλ is below this."""
+        eigenvalues = np.linalg.eigvals(np.array(self.a))
+        return float((1 / eigenvalues[abs(eigenvalues) > 1e-8]).real.min(initial=np.inf))
+
 
 def _freeze(name: str, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> Tableau:
     return Tableau(name, tuple(map(tuple, a.tolist())), tuple(b.tolist()), tuple(c.tolist()))

@@ -1,75 +1,101 @@
-"""When a root of general equations counts as found."""
+"""When a root of general equations counts as found: by the error in each entry, not by the residual alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-
-import numpy as np
+from typing import NamedTuple
 
 from silva_bench.backends import Array, Backend, Map
-from silva_bench.solvers.criteria import ROUNDING_FLOOR, STALLED_FLOOR, epsilon, probe_vector
-from silva_bench.solvers.driver import ResidualStatistics
+from silva_bench.solvers.criteria import epsilon, probe_vector
+
+TIGHTEST = 8
+"""In units of eps: no tolerance is tighter."""
+ROUNDING = 64
+"""In units of eps: the residual that rounding can leave, relative to the terms of an equation."""
+SMALL_ENTRY_SLACK = 100
+"""In units of the tolerance: the error left to an entry near zero, once its equations are at rounding."""
+LARGEST_NOISE = 0.01
+"""Corrections above this share of the solution are not rounding noise, but a sign of a singular Jacobian."""
+
+
+def largest(be: Backend, rows: Array) -> Array:
+    """The largest magnitude in each row, as control values."""
+    return be.to_control(be.xp.max(abs(rows), axis=1))
+
+
+class Accuracy(NamedTuple):
+    """Control values. Ratios are in multiples of what is allowed."""
+
+    error_ratio: Array
+    residual_ratio: Array
+    """Against the rounding of each equation's terms."""
+    at_floor: Array
+    """Whether the point is to be accepted if the corrections have stopped shrinking."""
 
 
 @dataclass(frozen=True)
 class Root:
-    """`residual(x) = 0` for equations in unknown units, each held to the size of its own terms.
-
-    That size is measured by nudging `x`.
-    """
+    """`residual(x) = 0` in each row, for equations and unknowns in any units."""
 
     be: Backend
     residual: Map
-    start: Array
     tol: float
-    scale = np.inf
-    """Each equation is sized by itself, so the residual need not fall from a peak."""
-    plain: int = 0
-    """This many leading equations are `x - g(x)` and are held to `x`: stricter when they are stiff."""
-    fixed_terms: Map | None = None
-    """The size of the terms that do not move with `x`."""
-    earlier_size: Array = None
-    """The largest unknown of earlier steps: constants in an equation keep their rounding as `x` decays."""
-    doubled: Map | None = None
-    """The residual on the rows of two points together, where one call is cheaper than two."""
+    typical: Array
+    """The size that each unknown has had: constants in an equation keep their rounding as `x` decays."""
+    constant_terms: Map | None = None
+    """The size of the terms that do not move with `x`, where it is known."""
+    residuals: Callable[[Array, Array], list[Array]] | None = None
+    """The residual at two points, where one call is cheaper than two."""
 
-    def _at_both(self, x: Array, other: Array) -> tuple[Array, Array]:
-        if self.doubled is None:
-            return self.residual(x), self.residual(other)
-        both = self.doubled(self.be.xp.concat([x, other]))
-        return both[: len(x)], both[len(x) :]
+    def evaluate(self, x: Array, turn: Array) -> tuple[Array, Array]:
+        """The residual, and the size of each equation's terms by a finite difference.
 
-    def evaluate(self, x: Array) -> tuple[Array, ResidualStatistics]:
-        be, xp, eps = self.be, self.be.xp, epsilon(self.be, x)
-        nudge, magnitude, factors = eps**0.5, abs(x), probe_vector(be, x)
-        largest = xp.max(magnitude, axis=1, keepdims=True)
-        # As for a fixed point, a state below the rounding of its start is zero.
-        largest = xp.maximum(largest, eps * xp.max(abs(self.start), axis=1, keepdims=True))
-        # An unknown that is zero picks up rounding from the others, so it borrows a size from them.
-        tol, borrowed = max(self.tol, ROUNDING_FLOOR * eps), nudge * largest
-        size = xp.where(magnitude > tol * borrowed, magnitude, borrowed)
-        # Never across zero, where a square root or logarithm ends.
-        change = xp.where(2 * nudge * size < magnitude, factors, xp.copysign(factors, x))
-        residual, nudged = self._at_both(x, x + nudge * size * change)
-        terms = abs(nudged - residual) / nudge
-        terms = xp.where(xp.isfinite(terms), terms, 0)
-        if self.fixed_terms is not None:
-            terms = terms + self.fixed_terms(x)
+        One difference can cancel within an equation, so even and odd turns take different directions.
+        """
+        xp = self.be.xp
+        step = min(max(self.tol, ROUNDING * epsilon(self.be, x)), 1e-3)
+        probe = probe_vector(self.be, x)
+        direction = self.be.cond(turn % 2 == 0, lambda: probe, lambda: xp.roll(probe, 1))
+        moved = x + x * (step * direction)
+        residual, beside = self.residuals(x, moved) if self.residuals else map(self.residual, (x, moved))
+        terms = xp.nan_to_num(abs(beside - residual) / step, nan=0.0, posinf=0.0)
+        return residual, terms if self.constant_terms is None else terms + self.constant_terms(x)
 
-        plain = be.constant(np.arange(x.shape[1]) < self.plain, x)
-        allowed = tol * (plain * size + (1 - plain) * terms) + xp.finfo(x.dtype).smallest_normal
-        # Stiff terms round coarsely, but a residual within their rounding can still hide a large error in a
-        # slow direction. So beyond a small factor it only counts once further steps stop lowering it.
-        allowed = allowed + xp.minimum(ROUNDING_FLOOR * eps * terms, ROUNDING_FLOOR * allowed)
-        error = abs(residual)
-        error_ratio = xp.max(error / allowed, axis=1)
+    def accuracy(self, x: Array, residual: Array, terms: Array, correction: Array, rate: Array) -> Accuracy:
+        """Judge `x` by the next `correction` of an iteration that contracts at `rate`.
 
-        def at_floor() -> Array:
-            # One nudge can cancel within an equation, so the floor goes by the largest equation of each kind.
-            floor = sum(kind * xp.max(kind * terms, axis=1, keepdims=True) for kind in (plain, 1 - plain))
-            if self.earlier_size is not None:
-                floor = floor * xp.where(self.earlier_size > largest, self.earlier_size / largest, 1)
-            return be.to_control(xp.all(error <= allowed + STALLED_FLOOR * eps * floor, axis=1))
-
-        norm = be.to_control(xp.max(error, axis=1))
-        return residual, ResidualStatistics(
-            norm, be.to_control(error_ratio), be.control.zeros_like(norm), at_floor
+        Either each entry's error is small beside that entry, or each equation holds to rounding. The residual
+        counts in the first case too, since an outdated Jacobian can make a correction too small.
+        """
+        be, xp, control, eps = self.be, self.be.xp, self.be.control, epsilon(self.be, x)
+        tol, magnitude, error = max(self.tol, TIGHTEST * eps), abs(x), abs(correction)
+        underflow = xp.finfo(x.dtype).smallest_normal / eps
+        size = xp.maximum(magnitude, self.typical)
+        peak = xp.max(magnitude, axis=1, keepdims=True)
+        # An entry whose root is zero would otherwise have to underflow.
+        zero = eps**2 * peak + underflow
+        relative, near_zero, residual_ratio, noise = be.to_control(
+            xp.max(
+                xp.stack(
+                    [
+                        error / (tol * magnitude + zero),
+                        error / (tol * xp.minimum(peak, SMALL_ENTRY_SLACK * size) + zero),
+                        abs(residual) / (ROUNDING * eps * terms + underflow),
+                        error / (xp.max(size, axis=1, keepdims=True) + underflow),
+                    ]
+                ),
+                axis=2,
+            )
         )
+        within_tolerance = control.maximum(
+            relative / control.maximum(1 - rate, 0.01), residual_ratio * min(1, ROUNDING * eps / tol)
+        )
+        error_ratio = control.minimum(within_tolerance, control.maximum(near_zero, residual_ratio))
+        return Accuracy(error_ratio, residual_ratio, (residual_ratio <= 1) & (noise <= LARGEST_NOISE))
+
+
+def entry_sizes(be: Backend, x: Array, other: Array) -> Array:
+    """Units for the entries of a move between two points. An entry near zero borrows from its row."""
+    xp = be.xp
+    size = xp.maximum(abs(x), abs(other))
+    floor = epsilon(be, x) ** 0.5 * xp.max(size, axis=1, keepdims=True)
+    return size + (floor + xp.finfo(x.dtype).smallest_normal)

@@ -1,0 +1,194 @@
+"""Newton's method for a nearby root, stopped by its corrections.
+
+P. Deuflhard, Newton Methods for Nonlinear Problems (Springer, 2004), section 2.1: the ordinary and the
+simplified method in their error-oriented form. There is no line search; `continuation` reaches far roots.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from silva_bench.backends import Array, Backend, Map
+from silva_bench.solvers.criteria import epsilon, ratio
+from silva_bench.solvers.dense import jacobians, require_dense_size
+from silva_bench.solvers.driver import column
+from silva_bench.solvers.gmres import gmres
+from silva_bench.solvers.roots import ROUNDING, Root, entry_sizes, largest
+from silva_bench.solvers.status import CONVERGED, MAX_ITER, NON_FINITE, STALLED
+
+CONTRACTION = 0.5
+"""The slowest rate at which a Jacobian still describes the equations (Deuflhard's monitor)."""
+NEARLY_LINEAR = 1 / 16
+"""A first contraction this fast needs no second one to confirm it."""
+NO_PROGRESS = 0.99
+SETBACKS = 4
+"""Full Newton steps without progress before a row is given up. Crossing a kink costs one."""
+CANCELLATION = 256
+"""In units of eps: the error left by constants that cancel inside an equation, as in exp(z) - 1."""
+
+Factors = tuple[Array, ...]
+
+
+@dataclass(frozen=True)
+class DirectSolver:
+    """Corrections by LU. The factors start with minus the residual's Jacobians."""
+
+    ridge: float = 0.0
+    reuse_rate = 0.15
+    """A factorisation is kept while it contracts this fast: a new one costs about as much as six steps."""
+
+    def blank(self, be: Backend, x: Array) -> Factors:
+        rows, width = require_dense_size(x)
+        matrices = be.zeros((rows, width, width), x)
+        return matrices, matrices, be.xp.ones_like(x, dtype=be.xp.int32)
+
+    def factor(self, be: Backend, residual: Map, x: Array) -> Factors:
+        matrices, identity = -jacobians(be, residual, x), be.eye(x.shape[1], x.shape[1], x)
+        # An infinite slope, as of a square root at zero, is left by a plain step.
+        matrices = be.xp.where(be.xp.isfinite(matrices), matrices, identity)
+        return matrices, *be.lu_factor(matrices + self.ridge * identity if self.ridge else matrices)
+
+    def solve(self, be: Backend, residual: Map, factors: Any, rhs: Array, tol: Array = None) -> Array:
+        return be.lu_solve(factors[1:], rhs)
+
+
+@dataclass(frozen=True)
+class KrylovSolver:
+    """Corrections by GMRES. The factors are the point at which the residual is linearised."""
+
+    ridge: float = 0.0
+    tol: float | None = None
+    max_iter: int = 1000
+    restart: int = 30
+    preconditioner: Map | None = None
+    reuse_rate = 0.0
+
+    def blank(self, be: Backend, x: Array) -> Factors:
+        return (x,)
+
+    def factor(self, be: Backend, residual: Map, x: Array) -> Factors:
+        return (x,)
+
+    def solve(self, be: Backend, residual: Map, factors: Any, rhs: Array, tol: Array = 1e-2) -> Array:
+        product: Callable[[Array], Array] = be.linearize(residual, factors[0])[1]
+        operator = (lambda v: self.ridge * v - product(v)) if self.ridge else (lambda v: -product(v))
+        settings = self.tol or tol, self.max_iter, self.restart, self.preconditioner
+        step, outcome = gmres(be, operator, rhs, *settings)
+        return be.select(outcome.status == NON_FINITE, rhs, step)
+
+
+LinearSolver = DirectSolver | KrylovSolver
+
+
+class Iterate(NamedTuple):
+    x: Array
+    residual: Array
+    terms: Array
+    correction: Array
+    """The last one taken or, once a row has stopped, the next."""
+    factors: Factors
+    stale: Array
+    strayed: Array
+    """Whether the Jacobian at the start failed to lead to the root, which may then be any root."""
+    setbacks: Array
+    iterations: Array
+    status: Array
+    running: Array
+    turn: Array
+
+
+@dataclass(frozen=True)
+class Newton:
+    solver: LinearSolver
+    max_iter: int
+    damping: float = 1.0
+    min_iter: int = 0
+
+    def __call__(self, root: Root, start: Array, rows: Array) -> Iterate:
+        """Iterate from `start` in the control mask `rows`."""
+        be, zero = root.be, root.be.xp.zeros_like(start)
+        count = be.control.zeros_like(rows, dtype="int32")
+        factors, turn = self.solver.blank(be, start), be.control.asarray(0, dtype="int32")
+        first = Iterate(
+            start, zero, zero, zero, factors, rows, count > 0, count, count, count + MAX_ITER, rows, turn
+        )
+        end = be.while_loop(lambda at: at.running.any(), lambda at: self._step(root, start, at), first)
+        stalled = end.status == STALLED
+        noise = be.cond(stalled.any(), lambda: stalled & self._is_noise(root, end), lambda: stalled)
+        return end._replace(status=be.control.where(noise, CONVERGED, end.status).astype("int32"))
+
+    def _correction(self, root: Root, at: Iterate, residual: Array, terms: Array) -> tuple[Array, Factors]:
+        be, xp, solver = root.be, root.be.xp, self.solver
+
+        def refreshed() -> Factors:
+            pairs = zip(solver.factor(be, root.residual, at.x), at.factors, strict=True)
+            return tuple(be.select(at.stale, *pair) for pair in pairs)
+
+        factors = be.cond(at.stale.any(), refreshed, lambda: at.factors)
+        if isinstance(solver, DirectSolver):
+            return solver.solve(be, root.residual, factors, residual), factors
+        # GMRES lowers a 2-norm, in which the noise of large equations would hide what is left of small ones.
+        unmet = abs(residual) > ROUNDING * epsilon(be, at.x) * terms
+        met = xp.any(unmet, axis=1, keepdims=True) & (
+            8 * abs(residual) < ROUNDING * epsilon(be, at.x) * terms
+        )
+        rhs = be.select(at.iterations > 0, xp.where(met, 0, residual), residual)
+        only_a_check = be.to_control(xp.all(abs(residual) <= root.tol * terms, axis=1))
+        tol = be.control.where(only_a_check, 1e-1, 1e-4).astype(largest(be, rhs).dtype)
+        return solver.solve(
+            be, root.residual, factors, be.select(at.running, rhs, 0 * at.terms), tol
+        ), factors
+
+    def _step(self, root: Root, start: Array, at: Iterate) -> Iterate:
+        be, control, damping = root.be, root.be.control, self.damping
+        residual, terms = root.evaluate(at.x, at.turn)
+        both_terms = be.xp.maximum(terms, at.terms)
+        correction, factors = self._correction(root, at, residual, both_terms)
+
+        sizes, first = entry_sizes(be, at.x, start), at.iterations == 0
+        surprise = correction if damping == 1 else (correction - (1 - damping) * at.correction) / damping
+        change = largest(be, surprise / sizes)
+        rate = control.where(first, 0, ratio(be, change, largest(be, at.correction / sizes)))
+        accuracy = root.accuracy(at.x, residual, both_terms, correction, rate)
+        contracts, fresh = rate <= CONTRACTION, at.stale
+
+        accurate = (accuracy.error_ratio <= 1) | (accuracy.at_floor & fresh & ~contracts)
+        converged = accurate & (at.iterations >= self.min_iter)
+        solved = be.to_control(be.xp.all(residual == 0, axis=1))
+        broken = ~be.to_control(be.xp.all(be.xp.isfinite(residual), axis=1))
+        singular = fresh & ~be.to_control(be.xp.all(be.xp.isfinite(correction), axis=1))
+        setbacks = at.setbacks + (fresh & ~(rate < NO_PROGRESS))
+        failure = control.where(singular | (setbacks > SETBACKS) | broken, STALLED, MAX_ITER)
+        status = control.where(
+            converged | solved, CONVERGED, control.where(broken & first, NON_FINITE, failure)
+        )
+        running = at.running & (status == MAX_ITER) & (at.iterations < self.max_iter)
+
+        # A correction that does not contract is computed again with the Jacobian at this point.
+        moves = running & (fresh | contracts)
+        confirmed = (at.iterations >= 2) | (rate <= NEARLY_LINEAR)
+        slow = ~first & confirmed & (rate >= self.solver.reuse_rate) & ~accuracy.at_floor
+        return Iterate(
+            be.select(moves, at.x + damping * correction, at.x),
+            residual,
+            terms,
+            be.select(moves | (at.running & ~running), correction, at.correction),
+            factors,
+            running & (slow | ~contracts),
+            at.strayed | (running & ~contracts),
+            setbacks,
+            at.iterations + moves,
+            control.where(at.running, status, at.status).astype("int32"),
+            running,
+            at.turn + 1,
+        )
+
+    def _is_noise(self, root: Root, end: Iterate) -> Array:
+        """Whether the corrections are tiny, and the equations are linear over a longer move along them."""
+        be, xp, eps = root.be, root.be.xp, epsilon(root.be, end.x)
+        unit = xp.clip(xp.maximum(abs(end.x), root.typical), min=1.0)
+        length = largest(be, end.correction / unit)
+        move = end.correction * column(be, be.control.maximum(16, ROUNDING * eps / length), end.x)
+        change = be.select(end.status == STALLED, end.residual - root.residual(end.x + move), 0 * unit)
+        defect = self.solver.solve(be, root.residual, end.factors, change) - move
+        return (length <= CANCELLATION * eps) & (2 * largest(be, defect / unit) < largest(be, move / unit))
