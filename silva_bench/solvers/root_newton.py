@@ -153,6 +153,9 @@ class Newton:
         contracts, fresh = rate <= CONTRACTION, at.stale
 
         accurate = (accuracy.error_ratio <= 1) | (accuracy.at_floor & fresh & ~contracts)
+        # No relative tolerance can be met on the way to a root at zero, so the start sets the scale there.
+        left = largest(be, abs(at.x) + abs(correction))
+        accurate = accurate | (contracts & (left < epsilon(be, start) ** 2 * largest(be, start)))
         converged = accurate & (at.iterations >= self.min_iter)
         solved = be.to_control(be.xp.all(residual == 0, axis=1))
         broken = ~be.to_control(be.xp.all(be.xp.isfinite(residual), axis=1))
