@@ -104,10 +104,9 @@ class Integrator:
             stages, alive = Stages(dae, self.tableau, carry.y, carry.z, *interval), carry.failure == CONVERGED
 
             def solve() -> tuple[Found, Outcome, Array, Array, Array]:
+                fixed = stages.on_rows(be.stop_gradient)
                 peaks = xp.maximum(carry.y_peak, abs(carry.y)), xp.maximum(carry.z_peak, abs(carry.z))
-                found, chord_steps = solver.solve(
-                    stages, stages.pack(*peaks), alive, chord, carry.chord_steps
-                )
+                found, chord_steps = solver.solve(fixed, fixed.pack(*peaks), alive, chord, carry.chord_steps)
                 found = found._replace(status=be.control.where(alive, found.status, carry.failure))
                 return found, found.outcome(be), chord_steps, *peaks
 
@@ -161,7 +160,7 @@ class Integrator:
         constraint: Field | None,
         time: Any,
     ) -> DAEStepResult:
-        dae = Dae(be, dynamics, constraint, time is not None)
+        dae = Dae.of(be, dynamics, constraint, time is not None)
         z = algebraic_state(dae, y, z)
         length = be.constant(as_number(be, "step_size", step_size), y)
         start = be.zeros((1,), y) if time is None else rounded(be, as_number(be, "time", time), length, y)
@@ -177,7 +176,7 @@ class Integrator:
         constraint: Field | None,
         time_dependent: bool,
     ) -> DAERollout:
-        dae = Dae(be, dynamics, constraint, time_dependent)
+        dae = Dae.of(be, dynamics, constraint, time_dependent)
         z = algebraic_state(dae, y, z)
         grid = as_grid(be, "times", times)
         lengths = be.constant(grid[1:] - grid[:-1], y)

@@ -120,7 +120,7 @@ def solve_input(
     config: SolverConfig,
 ) -> InputResult:
     """Solve `mismatch(x, z) = 0` for x by `method`."""
-    tol, width = tolerance(be, config.tol, z), start.shape[1]
+    tol, width, mismatch = tolerance(be, config.tol, z), start.shape[1], be.as_called(mismatch)
 
     def inversion(z: Array) -> _Inversion:
         return _Inversion(be, lambda x: mismatch(x, z), z, width, method, regularization)

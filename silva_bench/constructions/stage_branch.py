@@ -11,7 +11,7 @@ import numpy as np
 
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.constructions.stages import Stages
-from silva_bench.solvers.continuation import Found, crosses_fold, follow_root
+from silva_bench.solvers.continuation import Found, follow_root, inspect_move
 from silva_bench.solvers.root_newton import DirectSolver, Iterate, Newton
 from silva_bench.solvers.roots import Root
 from silva_bench.solvers.status import CONVERGED
@@ -137,7 +137,9 @@ def principal_root(newton: Newton, stages: Stages, root: Root, rows: Array) -> F
 
             repels = _reverses(stages, (solve_before, solve), equations.residual(start), end.x - start, rows)
         rows = rows & ~repels
-        jumped = crosses_fold(be, lambda u: solve(equations.residual(u)), start, end.x, rows & end.strayed)
-        return end, rows & ~jumped
+        jumped, false_root = inspect_move(
+            be, lambda u: solve(equations.residual(u)), start, end.x, rows & end.strayed
+        )
+        return end, rows & ~jumped & ~false_root
 
     return follow_root(be, attempt, stages.residual, guess, rows)

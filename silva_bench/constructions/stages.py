@@ -28,9 +28,12 @@ class Dae:
     args: tuple[Array, ...] = ()
     """Further arguments of both, with one row for each sample."""
 
-    def __post_init__(self) -> None:
-        if not callable(self.dynamics) or not (self.constraint is None or callable(self.constraint)):
+    @staticmethod
+    def of(be: Backend, dynamics: Field, constraint: Field | None, time_dependent: bool) -> "Dae":
+        if not callable(dynamics) or not (constraint is None or callable(constraint)):
             raise InputError("dynamics and constraint must be callable")
+        called = None if constraint is None else be.as_called(constraint)
+        return Dae(be, be.as_called(dynamics), called, time_dependent)
 
     def on_rows(self, choose: Map) -> "Dae":
         return replace(self, args=tuple(map(choose, self.args))) if self.args else self

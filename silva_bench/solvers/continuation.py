@@ -20,7 +20,9 @@ MAX_ATTEMPTS = 400
 SEGMENT_POINTS = 12
 """Points at which a move is searched for a fold. The reversed stretch of a cubic is over half of a jump."""
 SEGMENT_SLACK = 1e-3
-"""The share of the first residual by which a later one may rise from rounding and inexact solves."""
+"""The share of its largest value by which a correction may rise from rounding and inexact solves."""
+WATCHED_SHARE = 0.1
+"""Entries that move less than this share of the one that moves most only follow the others."""
 
 Attempt = Callable[[Array, Array, Array, Array], tuple[Iterate, Array]]
 """`attempt(reached, target, x, rows)`: Newton's result at `target` from the root `x` at `reached`, and
@@ -93,31 +95,33 @@ def follow_root(be: Backend, attempt: Attempt, residual: Map, start: Array, rows
     return found._replace(residual=be.cond(failed.any(), lambda: residual(found.x), lambda: found.residual))
 
 
-def crosses_fold(be: Backend, correction: Map, start: Array, root: Array, rows: Array) -> Array:
-    """Which of `rows` have a Newton `correction` that fails to fall steadily from `start` to past `root`.
+def inspect_move(be: Backend, correction: Map, start: Array, root: Array, rows: Array) -> tuple[Array, Array]:
+    """Follow the Newton `correction` from `start` to just past `root`: along one branch it falls steadily.
 
-    Between two branches it rises. At a false root, where the residual has only rounded to zero, it stays.
+    Returns the `rows` in which it rises, as it does between two branches, and those in which it stays level,
+    as it does past a false root where the residual has only rounded to zero.
     """
-    xp, control = be.xp, be.control
-    move, sizes = root - start, entry_sizes(be, root, start)
-    rows = rows & (largest(be, move / sizes) > 8 * epsilon(be, root) ** 0.5)
+    xp, move = be.xp, root - start
+    share = abs(move) / entry_sizes(be, root, start)
+    rows = rows & (largest(be, share) > 8 * epsilon(be, root) ** 0.5)
 
-    def search() -> Array:
-        # The cube lets the entries that move most decide, however many others there are.
-        weights = (move / sizes) ** 3 / sizes
+    def search() -> tuple[Array, Array]:
+        watched = share >= WATCHED_SHARE * xp.max(share, axis=1, keepdims=True)
 
         def visit(seen: tuple[Array, ...]) -> tuple[Array, ...]:
-            index, slack, _, before, rose = seen
-            point = start + move * column(be, index / SEGMENT_POINTS, move)
-            height = be.to_control(xp.sum(weights * correction(point), axis=1))
-            slack = control.where(index == 0, SEGMENT_SLACK * abs(height), slack)
-            return index + 1, slack, before, height, rose | ((index > 0) & (height > before + slack))
+            index, peak, rise, _, before = seen
+            height = xp.sign(move) * correction(start + move * (index / SEGMENT_POINTS))
+            rise = xp.where((height - before > rise) & (index > 0), height - before, rise)
+            return index + 1, xp.where(abs(height) > peak, abs(height), peak), rise, before, height
 
-        zero = control.zeros_like(largest(be, move))
-        *_, at_root, beyond, rose = be.repeat(SEGMENT_POINTS + 2, visit, (zero, zero, zero, zero, zero > 0))
-        return rows & (rose | (beyond >= at_root))
+        zero = xp.zeros_like(move)
+        _, peak, rise, at_root, beyond = be.repeat(SEGMENT_POINTS + 2, visit, (zero[0, 0], *[zero] * 4))
+        rises, level = rise > SEGMENT_SLACK * peak, beyond >= at_root
+        return rows & be.to_control(xp.any(watched & rises, axis=1)), rows & be.to_control(
+            xp.any(watched & level, axis=1)
+        )
 
-    return be.cond(rows.any(), search, lambda: rows)
+    return be.cond(rows.any(), search, lambda: (rows, rows))
 
 
 def find_root(newton: Newton, root: Root, start: Array, rows: Array) -> Found:
@@ -131,6 +135,11 @@ def find_root(newton: Newton, root: Root, start: Array, rows: Array) -> Found:
             return abs(offset) + (root.constant_terms(x) if root.constant_terms else 0)
 
         shifted = replace(root, residual=lambda x: root.residual(x) - offset, constant_terms=constant_terms)
-        return newton(shifted, x, rows), rows
+        end = newton(shifted, x, rows)
+
+        def correction(x: Array) -> Array:
+            return newton.solver.solve(be, root.residual, end.factors, shifted.residual(x))
+
+        return end, ~inspect_move(be, correction, x, end.x, end.strayed & (end.status == CONVERGED))[1]
 
     return follow_root(be, attempt, root.residual, start, rows)

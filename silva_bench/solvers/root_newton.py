@@ -13,7 +13,7 @@ from silva_bench.solvers.criteria import epsilon, ratio
 from silva_bench.solvers.dense import jacobians, require_dense_size
 from silva_bench.solvers.driver import column
 from silva_bench.solvers.gmres import gmres
-from silva_bench.solvers.roots import ROUNDING, Root, entry_sizes, largest
+from silva_bench.solvers.roots import ROUNDING, Root, entry_sizes, largest, steadied
 from silva_bench.solvers.status import CONVERGED, MAX_ITER, NON_FINITE, STALLED
 
 CONTRACTION = 0.5
@@ -142,7 +142,7 @@ class Newton:
     def _step(self, root: Root, start: Array, at: Iterate) -> Iterate:
         be, control, damping = root.be, root.be.control, self.damping
         residual, terms = root.evaluate(at.x, at.turn)
-        both_terms = be.xp.maximum(terms, at.terms)
+        both_terms = steadied(be, terms, at.terms)
         correction, factors = self._correction(root, at, residual, both_terms)
 
         sizes, first = entry_sizes(be, at.x, start), at.iterations == 0

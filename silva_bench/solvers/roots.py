@@ -13,6 +13,8 @@ ROUNDING = 64
 """In units of eps: the residual that rounding can leave, relative to the terms of an equation."""
 SMALL_ENTRY_SLACK = 100
 """In units of the tolerance: the error left to an entry near zero, once its equations are at rounding."""
+STEADYING = 8
+"""The most that an earlier measurement raises a later one: it may come from a much stiffer point."""
 LARGEST_NOISE = 0.01
 """Corrections above this share of the solution are not rounding noise, but a sign of a singular Jacobian."""
 
@@ -20,6 +22,11 @@ LARGEST_NOISE = 0.01
 def largest(be: Backend, rows: Array) -> Array:
     """The largest magnitude in each row, as control values."""
     return be.to_control(be.xp.max(abs(rows), axis=1))
+
+
+def steadied(be: Backend, terms: Array, earlier: Array) -> Array:
+    """`terms`, with a chance cancellation made up for by an `earlier` measurement in another direction."""
+    return be.xp.maximum(terms, be.xp.minimum(earlier, STEADYING * terms))
 
 
 class Accuracy(NamedTuple):

@@ -64,7 +64,7 @@ def test_a_rollout_ends_at_an_impasse_and_its_neighbour_goes_on(on):
     times = np.linspace(0, 1.2, 11)
     path = on.run(lambda y, z: layer.rollout(y, z, times, lambda y, z: -z, cubic), z**3 / 3 - z, z)
     assert path.converged[:, 1].all()
-    assert path.converged[:, 0].tolist() == [True] * 6 + [False] * 4
+    assert path.converged[:, 0].tolist() == [True] * 7 + [False] * 3
 
 
 @DTYPES

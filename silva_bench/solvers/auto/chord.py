@@ -12,12 +12,13 @@ from silva_bench.solvers.auto.chord_constants import (
     CHORD_FIRST_STEPS,
     CHORD_PROBE_STEPS,
     CHORD_REACH,
+    CHORD_REACH_SLACK,
     CHORD_STALL_RATE,
     CHORD_STEP_LIMIT,
 )
-from silva_bench.solvers.continuation import Found, crosses_fold
+from silva_bench.solvers.continuation import Found, inspect_move
 from silva_bench.solvers.criteria import ScaledNorm, epsilon, probe_vector, ratio
-from silva_bench.solvers.roots import TIGHTEST, Root, entry_sizes, largest
+from silva_bench.solvers.roots import TIGHTEST, Root, entry_sizes, largest, steadied
 from silva_bench.solvers.status import CONVERGED, MAX_ITER, Outcome
 
 
@@ -91,16 +92,23 @@ def chord_root(
         residual, terms = root.evaluate(x, at.checks)
         correction, sizes = inverse(residual), entry_sizes(be, x, root.typical)
         rate = ratio(be, largest(be, correction / sizes), largest(be, at.correction / sizes)) ** (1 / count)
-        accuracy = root.accuracy(x, residual, be.xp.maximum(terms, at.terms), correction, rate)
+        accuracy = root.accuracy(x, residual, steadied(be, terms, at.terms), correction, rate)
         return residual, correction, terms, accuracy.error_ratio, rate, accuracy.at_floor
 
+    # With a diagonal inverse, an entry that is only driven by others first moves at the second step.
     first = inverse(copy(start))
-    end, steps = _iterate(be, lambda x: x + inverse(copy(x)), judge, start, first, rows, steps, max_iter)
-    sizes = entry_sizes(be, end.x, root.typical)
-    far = rows & end.done & (largest(be, (end.x - start) / sizes) > CHORD_REACH * largest(be, first / sizes))
-    solved = end.done & ~crosses_fold(be, lambda x: inverse(root.residual(x)), start, end.x, far)
-    status = be.control.where(solved, CONVERGED, MAX_ITER).astype("int32")
-    return Found(end.x, end.residual, status, end.spent * rows), steps
+    second = inverse(copy(start + first))
+    end, steps = _iterate(
+        be, lambda x: x + inverse(copy(x)), judge, start + first, second, rows, steps, max_iter
+    )
+    sizes, move = entry_sizes(be, end.x, root.typical), abs(end.x - start)
+    beyond = be.to_control(
+        be.xp.max((move - CHORD_REACH * be.xp.maximum(abs(first), abs(second))) / sizes, axis=1)
+    )
+    far = rows & end.done & (beyond > CHORD_REACH_SLACK * largest(be, move / sizes))
+    jumped, false_root = inspect_move(be, lambda x: inverse(copy(x)), start, end.x, far)
+    status = be.control.where(end.done & ~jumped & ~false_root, CONVERGED, MAX_ITER).astype("int32")
+    return Found(end.x, end.residual, status, (end.spent + 1) * rows), steps
 
 
 def chord_linear(
