@@ -15,8 +15,8 @@ from silva_bench.solvers.continuation import Found, stand_in
 from silva_bench.solvers.status import CONVERGED, MAX_ITER, SINGULAR, Outcome, Supervisor, publish
 
 STAGE_REMEDY = (
-    "Take a smaller step, or let integrate choose it: the root that continues from a step of zero may end at a "
-    "fold or outgrow the step. If no step passes, the solution ends here, or the index is above 1."
+    "Take a smaller step: the root that continues from a step of zero may end at a fold or outgrow the step. "
+    "If no step passes, the solution ends here or the index is above 1. For a spent budget, raise max_iter."
 )
 
 
@@ -132,7 +132,7 @@ class Integrator:
     def _check_index(
         self, dae: Dae, path: DAEStepResult, time: Array, before: Array, unknowns: int
     ) -> DAEStepResult:
-        """The stages have a root at a higher index too, and on a fold, where a solution would stay for good."""
+        """The stages have a root at a higher index too, and on a fold, where a rollout would stick."""
         be, xp, dense = dae.be, dae.be.xp, self.solver.is_dense(unknowns)
         y, z = path.differential[-1], path.algebraic[-1]
         singular = be.detached(lambda: loses_index(dae, time, y, z, xp.maximum(abs(y), abs(before)), dense))

@@ -85,7 +85,7 @@ def _repels(stages: Stages, end: Iterate, rows: Array) -> Array:
 
 
 def _reverses(stages: Stages, solves: tuple[Map, Map], push: Array, move: Array, rows: Array) -> Array:
-    """With no matrix: whether the entries that moved against their `push` respond in reverse after the move."""
+    """With no matrix: whether the entries that moved against their `push` now respond in reverse."""
     be, xp, size = stages.be, stages.be.xp, stages.differential_size
     differential = be.constant(np.arange(move.shape[1]) < size, move)
     against = be.select(

@@ -73,7 +73,7 @@ def _apply_diagonal(first: Stages, blocks: Array, scales: Array, transposed: boo
 def prepare_chord(first: Stages) -> tuple[StageChord, Array]:
     """Also the number of chord steps to take first: 0 unless the inverse is valid for every row.
 
-    It is valid if the steps contract and no mode outgrows the step. They then cannot end on a root that repels.
+    It is valid if the steps contract and no mode outgrows the step: then no root that repels attracts them.
     """
     be, guess = first.be, first.guess()
     width = guess.shape[1]

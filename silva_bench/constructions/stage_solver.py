@@ -91,7 +91,7 @@ class StageSolver:
     def solve(
         self, stages: Stages, typical: Array, rows: Array, chord: StageChord | None, steps: Array
     ) -> tuple[Found, Array]:
-        """The root in the control mask `rows`, with no derivatives, and the chord `steps` for the next solve."""
+        """The root in the control mask `rows`, with no derivatives, and the next solve's chord `steps`."""
         be, guess = stages.be, stages.guess()
         root = Root(be, stages.residual, tolerance(be, self.tol, guess), typical, residuals=stages.residuals)
         linear = self.linear(self.is_dense(guess.shape[1]), self._preconditioner(be, chord, guess, False))

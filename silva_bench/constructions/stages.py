@@ -80,7 +80,7 @@ class Dae:
 
 
 def inside(be: Backend, time: Array, step_size: Array) -> Array:
-    """The shift that takes the start of a step into it, so that an input which switches there is seen once."""
+    """The shift from the start of a step into it, past an input that switches there."""
     xp = be.xp
     start, length = be.stop_gradient(time), be.stop_gradient(step_size)
     rounding = INSIDE * epsilon(be, time) * xp.maximum(abs(start), abs(start + length))

@@ -22,7 +22,7 @@ def _precise(be: Backend, name: str, values: Any) -> Array:
     entries = values if isinstance(values, list | tuple) else ()
     if arrays := [entry for entry in entries if be.is_array(entry)]:
         widest = be.xp.astype(arrays[0], be.xp.result_type(*arrays, be.xp.float32))
-        return be.xp.concat([_one(name, be.constant(entry, widest)) for entry in entries])
+        return be.xp.concat([_one(f"each of {name}", be.constant(entry, widest)) for entry in entries])
     try:
         return np.array(values, dtype=float)
     except (TypeError, ValueError) as error:
@@ -31,7 +31,7 @@ def _precise(be: Backend, name: str, values: Any) -> Array:
 
 def _one(name: str, array: Array) -> Array:
     if any(size != 1 for size in array.shape):
-        raise InputError(f"expected one number in {name}, not an array of shape {tuple(array.shape)}")
+        raise InputError(f"{name} must be one number, not of shape {tuple(array.shape)}")
     return array.reshape(1)
 
 

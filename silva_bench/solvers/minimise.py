@@ -25,7 +25,7 @@ class _Descent(NamedTuple):
 
 
 def curvatures(be: Backend, hessians: Array) -> tuple[Array, Array, Array]:
-    """Eigenvalues in rising order, their directions in columns, and their noise, whatever the unknowns' units."""
+    """Eigenvalues in rising order, their directions in columns, and their noise, in any units."""
     xp = be.xp
     hessians = xp.where(xp.isfinite(hessians), hessians, 0)
     diagonal = abs(xp.linalg.diagonal(hessians))
