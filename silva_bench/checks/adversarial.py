@@ -101,3 +101,26 @@ def instance_noise(context: CheckContext) -> Iterator[Record]:
         yield context.at_most(f"noise in {name}, in standard errors", score, SIGNIFICANCE, message)
     expected = _losses(result["real_logits"], result["fake_logits"])
     yield context.compare("losses of the noisy logits", result["output"], expected, context.bound(tol=0))
+
+
+def _call_network(xp: Any, function: Any, inputs: Blocks, fixed: tuple, *, tol: float) -> Any:
+    residual, *blocks = inputs.values()
+    result = function(tuple(zip(blocks[::2], blocks[1::2], strict=True)), residual)
+    return result["output"], result
+
+
+@check("built-in-discriminator", "discriminator_logits")
+def built_in_discriminator(context: CheckContext) -> Iterator[Record]:
+    """The built-in discriminator's logits, and their gradient in the residual and in each weight."""
+
+    def model(solve: Solve, residual: np.ndarray, *blocks: np.ndarray) -> np.ndarray:
+        first, first_bias, second, second_bias, last, last_bias = blocks
+        return np.tanh(np.tanh(residual @ first.T + first_bias) @ second.T + second_bias) @ last.T + last_bias
+
+    inputs = {"residual": context.rng.normal(size=(5, 2))}
+    for name, shape in {"first": (3, 2), "second": (3, 3), "last": (1, 3)}.items():
+        inputs |= {
+            name: context.rng.uniform(-1, 1, shape),
+            f"{name} bias": context.rng.uniform(-1, 1, shape[0]),
+        }
+    yield from Instance(context, _call_network, model, inputs).judge()

@@ -1,4 +1,4 @@
-"""Faults in the built-in physics transition and in the Burg step."""
+"""Faults in the built-in physics transition, the Burg step and the discriminator."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -74,3 +74,24 @@ class Exponential(BurgStep):
 
     def move(self, x: Tensor, change: Tensor) -> Tensor:
         return x * (-change).exp()
+
+
+class Discriminator:
+    def discriminator_logits(self, layers: Any, residual: Tensor) -> dict[str, Tensor]:
+        for weight, bias in layers[:-1]:
+            residual = (residual @ weight.T + bias).tanh()
+        return {"output": self.finish(torch.nn.functional.linear(residual, *layers[-1]))}
+
+    def finish(self, logits: Tensor) -> Tensor:
+        return logits
+
+
+control("plain-discriminator", discriminator_logits=Discriminator().discriminator_logits, strict=True)
+
+
+@plant_class("discriminator-gives-probabilities", "discriminator_logits")
+class Probabilities(Discriminator):
+    """Ends in a sigmoid, though the loss takes logits."""
+
+    def finish(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()

@@ -40,6 +40,9 @@ adversarial_loss(discriminator, params, residual, *, reference, instance_noise)
     `discriminator(params, batch)` gives logits (B, 1); `reference` may be None, meaning zero. Returns
     "generator", "discriminator", "real_logits", "fake_logits", and ["mean_squared_residual"] (summed over
     components) and ["max_residual"].
+
+discriminator_logits(layers, residual)
+    Returns as "output" the (B, 1) logits of a network with tanh between its `layers`, each (weight, bias).
 """
 
 from silva_bench.subjects.convention import BUDGET, Convention
@@ -54,5 +57,6 @@ LAYER_FUNCTIONS = {
     ),
     "mirror_equilibrium": Convention("mirror", 5, ("step_size", *BUDGET)),
     "mirror_step": Convention("mirror", 5, ("step_size",)),
+    "discriminator_logits": Convention("adversarial", 2, ()),
     "adversarial_loss": Convention("adversarial", 3, ("reference", "instance_noise")),
 }

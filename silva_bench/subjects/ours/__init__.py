@@ -16,11 +16,17 @@ PARTS = [
     "solves",
     "dae",
     "layers",
+    "built_in",
 ]
 
 
 def public_module(backend: str) -> Any:
     return import_module(f"silva_bench.{backend}")
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """Those that are not None, so that the layers' own defaults are what gets verified."""
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def build(backend: str) -> Subject:

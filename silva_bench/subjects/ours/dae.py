@@ -6,7 +6,7 @@ from typing import Any
 
 from silva_bench.frameworks import Array
 from silva_bench.subjects.modes import MATRIX_FREE, Mode
-from silva_bench.subjects.ours import public_module
+from silva_bench.subjects.ours import given, public_module
 from silva_reference.tableaux import tableau as coefficients
 
 Function = Callable[..., Array]
@@ -33,14 +33,18 @@ def dae_step(
     step_size: Array,
     *,
     time_dependent: bool = False,
-    damping: float = 1.0,
-    ridge: float = 0.0,
+    damping: float | None = None,
+    ridge: float | None = None,
     linear_solver: str = "auto",
     monitor: Callable[[Any], None] | None = None,
     **settings: Any,
 ) -> dict[str, Array]:
     layer = _layer(
-        backend, damping=damping, ridge=ridge, linear_solver=linear_solver, monitor=monitor, **settings
+        backend,
+        **given(damping=damping, ridge=ridge),
+        linear_solver=linear_solver,
+        monitor=monitor,
+        **settings,
     )
     fields = [_bind(field, params, time_dependent) for field in (dynamics, constraint)]
     result = layer(y, z if constraint else None, step_size, *fields, time=time if time_dependent else None)

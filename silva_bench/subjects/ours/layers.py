@@ -1,8 +1,7 @@
-"""The factor, the graph and mirror equilibria, the built-in physics layers and the adversarial objective."""
+"""The factor, the graph and mirror equilibria, and the adversarial objective."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
-from operator import attrgetter
+from functools import partial, reduce
 from typing import Any
 
 from silva_bench.frameworks import Array
@@ -16,11 +15,6 @@ GRAPH_PATHS = {
     "source_bias": "transition.source.bias",
     "readout": "readout.weight",
     "readout_bias": "readout.bias",
-}
-PHYSICS_PATHS = {
-    f"{layer.rpartition('.')[2]}{suffix}": f"{layer}.{part}"
-    for layer in ("transition.source", "transition.inner", "transition.outer", "readout")
-    for suffix, part in (("", "weight"), ("_bias", "bias"))
 }
 
 
@@ -40,7 +34,7 @@ def _factor(
     )
 
 
-def _key(backend: str) -> dict[str, Any]:
+def key_for(backend: str) -> dict[str, Any]:
     if backend != "jax":
         return {}
     import jax
@@ -48,13 +42,16 @@ def _key(backend: str) -> dict[str, Any]:
     return {"key": jax.random.key(0)}
 
 
-def _with_arrays(backend: str, module: Any, arrays: Mapping[str, Array]) -> Any:
+def with_arrays(backend: str, module: Any, arrays: Mapping[str, Array]) -> Any:
     """`module` with the parameters at these dotted paths replaced by arrays that may carry gradients."""
     if backend == "jax":
         import equinox
 
+        def child(owner: Any, name: str) -> Any:
+            return owner[int(name)] if name.isdecimal() else getattr(owner, name)
+
         return equinox.tree_at(
-            lambda tree: [attrgetter(path)(tree) for path in arrays], module, [*arrays.values()]
+            lambda tree: [reduce(child, path.split("."), tree) for path in arrays], module, [*arrays.values()]
         )
     for path, array in arrays.items():
         owner, _, name = path.rpartition(".")
@@ -163,13 +160,13 @@ def graph_equilibrium(
     api, (out_dim, state_dim), in_dim = public_module(backend), weights["readout"].shape, x.shape[-1]
     named_scales = dict(zip(("reaction_scale", "diffusion_scale", "advection_scale"), scales, strict=True))
     transition = api.SILVAGraphConvectionDiffusion(
-        in_dim, state_dim, activation=activation, **named_scales, **_key(backend)
+        in_dim, state_dim, activation=activation, **named_scales, **key_for(backend)
     )
     config = api.SolverConfig(monitor=monitor, **settings)
     model = api.SILVAPhysicsGuidedGraphDEQ(
-        in_dim, state_dim, out_dim, transition=transition, config=config, **_key(backend)
+        in_dim, state_dim, out_dim, transition=transition, config=config, **key_for(backend)
     )
-    model = _with_arrays(backend, model, {GRAPH_PATHS[name]: array for name, array in weights.items()})
+    model = with_arrays(backend, model, {GRAPH_PATHS[name]: array for name, array in weights.items()})
     return {"output": model(x, edge_index, edge_weight=edge_weight, edge_velocity=edge_velocity)}
 
 
@@ -183,64 +180,28 @@ def mirror_equilibrium(
     *,
     step_size: float,
     monitor: Monitor = None,
+    as_functions: bool = False,
     **settings: Any,
 ) -> dict[str, Array]:
+    """`as_functions` passes the operator as two functions, and leaves the start to the layer."""
     api = public_module(backend)
     transition = api.SILVABurgMirrorTransition(
-        forward_operator=operator,
+        forward_operator=(lambda x: x @ operator.T) if as_functions else operator,
+        adjoint_operator=(lambda y: y @ operator) if as_functions else None,
         regularizer_gradient=partial(regularizer_gradient, params),
         step_size=step_size,
     )
     config = api.SolverConfig(monitor=monitor, **settings)
     model = api.SILVAPoissonMirrorEquilibrium(transition=transition, config=config)
-    result = model(observation, z0=start, return_result=True)
+    result = model(observation, z0=None if as_functions else start, return_result=True)
     return {"output": result.output, "intensity": result.intensity}
-
-
-def mirror_step(
-    backend: str,
-    operator: Array,
-    observation: Array,
-    regularizer_gradient: Function,
-    params: Params,
-    x: Array,
-    *,
-    step_size: float,
-) -> dict[str, Array]:
-    transition = public_module(backend).SILVABurgMirrorTransition(
-        forward_operator=lambda x: x @ operator.T,
-        adjoint_operator=lambda y: y @ operator,
-        regularizer_gradient=partial(regularizer_gradient, params),
-        step_size=step_size,
-    )
-    return {"output": transition(x, observation)}
-
-
-def physics_prediction(
-    backend: str, weights: Mapping[str, Array], times: Array, *, state_scale: float, **budget: Any
-) -> dict[str, Array]:
-    api, (outputs, width) = public_module(backend), weights["readout"].shape
-    model = api.SILVAPhysicsInformedEquilibrium(
-        width,
-        outputs,
-        hidden_dim=len(weights["inner"]),
-        state_scale=state_scale,
-        config=api.SolverConfig(**budget),
-        **_key(backend),
-    )
-    model = _with_arrays(backend, model, {PHYSICS_PATHS[name]: array for name, array in weights.items()})
-    result = model(times, return_result=True)
-    return {
-        "prediction": result.output,
-        "time_derivative": model.implicit_time_derivative(times, result.state),
-    }
 
 
 def adversarial_loss(
     backend: str, discriminator: Function, params: Params, residual: Array, **options: Any
 ) -> dict[str, Array]:
     terms = public_module(backend).silva_adversarial_residual_loss(
-        partial(discriminator, params), residual, **options, **_key(backend)
+        partial(discriminator, params), residual, **options, **key_for(backend)
     )
     names = (
         "generator",
@@ -260,8 +221,6 @@ FUNCTIONS = {
     "factor_guess_loss": factor_guess_loss,
     "graph_equilibrium": graph_equilibrium,
     "mirror_equilibrium": mirror_equilibrium,
-    "mirror_step": mirror_step,
-    "physics_prediction": physics_prediction,
     "adversarial_loss": adversarial_loss,
 }
-MODES: dict[str, Any] = {}
+MODES = {"mirror_equilibrium": {"": {}, "functions-own-start": {"as_functions": True}}}

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from array_api_compat import array_namespace
+
 from silva_bench.frameworks import Array
 from silva_bench.subjects.convention import BUDGET
 from silva_bench.subjects.modes import (
@@ -14,7 +16,7 @@ from silva_bench.subjects.modes import (
     USES_HISTORY,
     Mode,
 )
-from silva_bench.subjects.ours import public_module
+from silva_bench.subjects.ours import given, public_module
 
 Function = Callable[..., Array]
 
@@ -23,36 +25,49 @@ def _report(result: Any) -> dict[str, Array]:
     return {"residual": result.residual, "iterations": result.iterations}
 
 
+def _split(z: Array) -> dict[str, Array]:
+    return {"first": z[:, :1], "rest": z[:, 1:]}
+
+
+def _join(parts: dict[str, Array]) -> Array:
+    return array_namespace(parts["first"]).concat([parts["first"], parts["rest"]], axis=1)
+
+
 def fixed_point(
     backend: str,
     f: Function,
     params: tuple[Array, ...],
     z0: Array,
     *,
-    damping: float = 1.0,
+    damping: float | None = None,
     history: int | None = None,
-    backward: str = "implicit",
+    backward: str | None = None,
     backward_max_iter: int | None = None,
-    terms: int = 5,
-    steps: int = 5,
-    tau: float = 0.5,
-    refine_steps: int = 0,
+    terms: int | None = None,
+    steps: int | None = None,
+    tau: float | None = None,
+    refine_steps: int | None = None,
     monitor: Callable[[Any], None] | None = None,
+    nested: bool = False,
     **settings: Any,
 ) -> tuple[Array, Array, dict[str, Array]]:
+    """With `nested`, a batch of vectors is solved as a dict of its first column and the rest."""
     api = public_module(backend)
-    config = api.SolverConfig(
+    options = given(
         alpha=damping,
         history=history,
         backward_mode=backward,
-        backward_max_iter=backward_max_iter or settings.get("max_iter", api.SolverConfig.backward_max_iter),
+        backward_max_iter=backward_max_iter or settings.get("max_iter"),
         neumann_terms=terms,
         phantom_steps=steps,
         phantom_tau=tau,
         shine_refine_steps=refine_steps,
         monitor=monitor,
-        **settings,
     )
+    config = api.SolverConfig(**options, **settings)
+    if nested and z0.ndim == 2 and z0.shape[1] > 1:
+        result = api.solve_equilibrium(lambda parts: _split(f(params, _join(parts))), _split(z0), config)
+        return _join(result.z), result.converged, _report(result)
     result = api.solve_equilibrium(partial(f, params), z0, config)
     return result.z, result.converged, _report(result)
 
@@ -63,12 +78,12 @@ def linear_solve(
     params: tuple[Array, ...],
     b: Array,
     *,
-    restart: int = 30,
+    restart: int | None = None,
     preconditioner: Function | None = None,
     **budget: Any,
 ) -> tuple[Array, Array, dict[str, Array]]:
     result = public_module(backend).gmres(
-        partial(matvec, params), b, restart=restart, preconditioner=preconditioner, **budget
+        partial(matvec, params), b, **given(restart=restart, preconditioner=preconditioner), **budget
     )
     return result.x, result.converged, _report(result)
 
@@ -94,14 +109,14 @@ def physics_loss(
         import jax
 
         settings["key"] = jax.random.key(0)
-    budget = {name: settings.pop(name) for name in BUDGET if name in settings}
+    solver = {name: settings.pop(name) for name in (*BUDGET, "anderson_batch_dims") if name in settings}
     model = api.SILVAPhysicsInformedEquilibrium(
         z0.shape[-1],
         initial_state.shape[-1],
         transition=partial(transition, params),
         readout=partial(readout, params),
         derivative_mode=derivative_mode,
-        config=api.SolverConfig(backward_mode=backward, monitor=monitor, **budget),
+        config=api.SolverConfig(backward_mode=backward, monitor=monitor, **solver),
     )
     terms = model.physics_loss(times, dynamics, initial_state=initial_state, probes=probes, **settings)
     names = ("initial", "residual", "jacobian", "total", "prediction", "time_derivative")
@@ -122,7 +137,7 @@ MODES = {
         ),
         "newton": Mode({"solver": "newton"}, traits=[ACCELERATED]),
         "newton-krylov": Mode({"solver": "newton_krylov"}, traits=[ACCELERATED, MATRIX_FREE]),
-        "flagged": Mode({"on_failure": "ignore"}, traits=[IGNORES_ADJOINT_FAILURE]),
+        "flagged": Mode({"on_failure": "ignore", "nested": True}, traits=[IGNORES_ADJOINT_FAILURE]),
         "jfb": {"backward": "jfb"},
         "neumann": Mode({"backward": "neumann", "solver": "picard"}, traits=[ONE_EVALUATION]),
         "phantom": Mode({"backward": "phantom", "solver": "picard"}, traits=[ONE_EVALUATION]),
@@ -133,6 +148,7 @@ MODES = {
         "auto": {},
         "dense": {"derivative_mode": "dense"},
         "matrix-free": Mode({"derivative_mode": "matrix_free"}, traits=[MATRIX_FREE]),
+        "coupled": {"anderson_batch_dims": 0},
         "jfb": {"backward": "jfb"},
         "shine": {"backward": "shine"},
     },
