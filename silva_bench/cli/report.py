@@ -13,7 +13,11 @@ def command(
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
     formats: Annotated[
         list[str] | None,
-        Option("--format", metavar="NAME", help="html, markdown, summary or csv; repeatable. Default: all."),
+        Option(
+            "--format",
+            metavar="NAME",
+            help="html, markdown, summary, csv or scoreboard; repeatable. Default: the first four.",
+        ),
     ] = None,
 ) -> None:
     """Turn runs into a web page, Markdown, CSV and SVG figures."""

@@ -14,24 +14,29 @@ from silva_bench.reporting.markdown import markdown
 from silva_bench.reporting.overview import overview
 from silva_bench.reporting.page import page
 from silva_bench.reporting.results import Results, read_runs
-from silva_bench.reporting.sections import sections
+from silva_bench.reporting.scoreboard_page import scoreboard_files
+from silva_bench.reporting.sections import scoreboard, sections
 from silva_bench.reporting.words import clip, slug
 
 FORMATS = ("html", "markdown", "summary", "csv")
+# A page of its own, which is written only when it is asked for.
+SCOREBOARD = "scoreboard"
 
 
 def write_report(runs: Sequence[Path], out: Path, formats: Sequence[str], command: str) -> Report:
     """Nothing is written until all is built, and nothing is ever overwritten."""
     for name in formats:
-        require_choice("format", name, FORMATS)
+        require_choice("format", name, [*FORMATS, SCOREBOARD])
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(
             f"{out} is not an empty folder, and a report overwrites nothing; choose another --out"
         )
     results = Results(read_runs(runs))
+    if SCOREBOARD in formats and not scoreboard.section(results).tables:
+        raise InputError("a scoreboard needs runs of `verify` on at least two libraries")
     make_writable(out)
     formats = formats or FORMATS
-    report = build_report(results, command, draw="html" in formats or "markdown" in formats)
+    report = build_report(results, command, draw=not {"html", "markdown", SCOREBOARD}.isdisjoint(formats))
     for name, text in dict(_files(report, formats)).items():
         (out / name).parent.mkdir(exist_ok=True)
         with (out / name).open("x", encoding="utf-8", newline="") as file:
@@ -76,5 +81,8 @@ def _files(report: Report, formats: Sequence[str]) -> Iterator[tuple[str, str]]:
         yield from ((figure.path, figure.svg) for _, figures in report.sections for figure in figures)
     if "summary" in formats:
         yield "summary.md", markdown(report, figures=False)
+    if SCOREBOARD in formats:
+        board = next(drawn for drawn in report.sections if drawn[0].title == scoreboard.TITLE)
+        yield from scoreboard_files(report.results, *board)
     if "csv" in formats:
         yield "results.csv", csv_text(report.results.runs)

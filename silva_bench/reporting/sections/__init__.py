@@ -13,11 +13,13 @@ from silva_bench.reporting.sections import (
     provenance,
     ranking,
     scaling,
+    scoreboard,
     training,
 )
 
 IN_ORDER = (
     models.section,
+    scoreboard.section,
     ranking.section,
     backends.section,
     peers.section,
