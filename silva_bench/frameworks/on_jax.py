@@ -7,6 +7,7 @@ import equinox
 import jax
 import numpy as np
 
+from silva_bench.errors import InputError
 from silva_bench.frameworks import Array, Arrays, Build, Tree, total
 from silva_bench.frameworks.jax_notes import noted
 from silva_bench.frameworks.meters import Call, Prepare
@@ -155,7 +156,10 @@ class _Program:
         return jax.tree.unflatten(self.outputs, jax.block_until_ready(self.compiled(*self.arguments)))
 
     def _trace(self) -> None:
-        traced, shapes = jax.make_jaxpr(self.function, return_shape=True)(*self.inputs)
+        try:
+            traced, shapes = jax.make_jaxpr(self.function, return_shape=True)(*self.inputs)
+        except jax.errors.ConcretizationTypeError as error:
+            raise InputError("this code needs concrete values, so declare it with jit=False") from error
         # Captured arrays become arguments: XLA would do a constant's share of the work while compiling.
         self.arguments = [jax.device_put(traced.consts), *jax.tree.leaves(self.inputs)]
         self.compiled = jax.jit(partial(jax.core.eval_jaxpr, traced.jaxpr), compiler_options=self.options)

@@ -1,6 +1,7 @@
 """A workload or a subject as an asv suite, or as pytest-benchmark tests, in the user's own repository."""
 
 import inspect
+import math
 import os
 import re
 import sys
@@ -58,9 +59,15 @@ class AsvBenchmark:
         return float("nan") if peak is None else peak
 
     def track_error(self, *params: Any) -> float:
-        judgement = _required(self.measured.judge(self.first.gradient))
-        floors = MODEL_ERROR_FLOOR if isinstance(self.measured, ModelExperiment) else ERROR_FLOOR
-        return max(judgement.error, floors[judgement.details["dtype"]])
+        """An inconclusive error is tracked too: asv compares nothing once a benchmark has failed."""
+        judgement = self.measured.judge(self.first.gradient)
+        if judgement.verdict == Verdict.FAIL or not math.isfinite(judgement.error):
+            raise _failure(judgement)
+        dtype = judgement.details["dtype"]
+        if isinstance(self.measured, ModelExperiment):
+            # Below its bound, the error is that of the finite differences.
+            return max(judgement.error, judgement.bound or MODEL_ERROR_FLOOR[dtype])
+        return max(judgement.error, ERROR_FLOOR[dtype])
 
     track_peak_bytes.unit = "bytes"  # type: ignore[attr-defined]
     track_error.unit = "relative error"  # type: ignore[attr-defined]
@@ -83,12 +90,8 @@ def _warmed(benchmark: type[AsvBenchmark], *params: Any) -> tuple[Experiment, Fi
         return experiment, experiment.first_call(cold=False)
 
 
-def _required(judgement: Judgement) -> Judgement:
-    if judgement.verdict != Verdict.PASS:
-        raise AssertionError(
-            f"{judgement.verdict}, with an error of {judgement.error:.2g}: {judgement.message}"
-        )
-    return judgement
+def _failure(judgement: Judgement) -> AssertionError:
+    return AssertionError(f"{judgement.verdict}, with an error of {judgement.error:.2g}: {judgement.message}")
 
 
 def asv_suite(
@@ -179,7 +182,8 @@ def run_under_pytest(benchmark: Any, experiment: Experiment) -> None:
             "peak_bytes": experiment.arrays.peak_bytes(first.prepare()),
             "error": judgement.error,
         }
-    _required(judgement)
+    if judgement.verdict != Verdict.PASS:
+        raise _failure(judgement)
 
 
 def _experiments(

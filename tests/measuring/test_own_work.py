@@ -248,7 +248,7 @@ def test_an_asv_suite_reads_the_commit_that_is_measured_not_the_working_tree(pro
     benchmark = silva_bench.asv_suite("deq.py:MINE")()
     assert benchmark.params == [[3]]
     benchmark.setup(3)
-    assert benchmark.track_peak_bytes(3) > 0 and benchmark.track_error(3) < 1e-2
+    assert benchmark.track_peak_bytes(3) > 0 and benchmark.track_error(3) <= 1e-2
     benchmark.teardown(3)
 
 
