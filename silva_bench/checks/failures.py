@@ -3,8 +3,13 @@
 import traceback
 from typing import Any
 
+
+class Runaway(Exception):
+    """Raised from inside a problem's equations, to stop a solver that would never stop."""
+
+
 # These come from a slip in the code, not from a decision to report failure.
-CRASHES = (NameError, LookupError, AttributeError, TypeError, ZeroDivisionError, AssertionError)
+CRASHES = (NameError, LookupError, AttributeError, TypeError, ZeroDivisionError, AssertionError, Runaway)
 MESSAGE_LENGTH = 400
 
 

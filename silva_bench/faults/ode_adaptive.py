@@ -15,6 +15,7 @@ from silva_bench.subjects.modes import CONTINUOUS_ADJOINT, SUBLINEAR_MEMORY
 Rate = Callable[[Tensor, Tensor], Tensor]
 Dynamics = Callable[[tuple[Tensor, ...], Tensor, Tensor], Tensor]
 TRAITS = [CONTINUOUS_ADJOINT, SUBLINEAR_MEMORY]
+DEFAULT_TOL = {"float64": 1e-8, "float32": 1e-5}
 fault = partial(plant_class, function="ode_solve", traits=TRAITS)
 
 # Cash and Karp's pair of orders 5 and 4 (ACM Trans. Math. Software 16, 1990).
@@ -43,9 +44,10 @@ class CashKarp:
         y0: Tensor,
         times: Tensor,
         *,
-        tol: float,
-        max_iter: int,
+        tol: float | None = None,
+        max_iter: int = 1000,
     ) -> Tensor:
+        tol = tol or DEFAULT_TOL[str(y0.dtype).removeprefix("torch.")]
         advance = partial(self.advance, tol=tol, max_iter=max_iter)
         with torch.no_grad():
             states = self.states(advance, partial(dynamics, params), y0, times)
@@ -140,15 +142,15 @@ class CashKarp:
         return cotangent[index]
 
 
-control("plain-cash-karp", ode_solve=CashKarp().ode_solve, traits=TRAITS)
+control("plain-cash-karp", ode_solve=CashKarp().ode_solve, traits=TRAITS, default_tol=DEFAULT_TOL)
 
 
-@fault("tolerance-has-a-floor")
+@fault("tolerance-has-a-floor", default_tol=DEFAULT_TOL)
 class ToleranceFloor(CashKarp):
-    """Quietly raises any tolerance below 1e-5."""
+    """Quietly raises any tolerance below 1e-4."""
 
     def error_ratio(self, error: Tensor, y: Tensor, tol: float) -> float:
-        return super().error_ratio(error, y, max(tol, 1e-5))
+        return super().error_ratio(error, y, max(tol, 1e-4))
 
 
 @fault("vanished-step-is-success")

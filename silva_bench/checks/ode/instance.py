@@ -11,6 +11,7 @@ import numpy as np
 
 from silva_bench.checks import bounds
 from silva_bench.checks.context import CheckContext
+from silva_bench.checks.failures import NotOffered, Runaway
 from silva_bench.checks.instance import Blocks, Instance, Result, converged
 from silva_bench.frameworks import Array
 from silva_bench.records import Record, Verdict
@@ -33,6 +34,8 @@ LOCAL_ERRORS = 10
 # Fixed steps are made this much shorter to see the error fall. Orders are whole numbers, hence the half.
 REFINEMENT = 4
 ORDER_SLACK = 0.5
+# Where a solver may never stop: 50 for each of 1,000 steps, with their Newton iterations and Jacobians.
+EVALUATIONS = 50_000
 
 
 def adaptive(mode: Mode) -> bool:
@@ -47,10 +50,6 @@ def reverse_mode(mode: Mode) -> bool:
     return FORWARD_MODE_ONLY not in mode.traits
 
 
-class Runaway(BaseException):
-    """Stops a solver that would never stop. It is no `Exception`, which a solver might catch or report."""
-
-
 @cache
 def _over(equation: Equation, xp: Any) -> Equation:
     """The same object each time, or a subject that compiles for itself would have to compile again."""
@@ -62,7 +61,7 @@ def _limited(dynamics: Equation, evaluations: int) -> Equation:
 
     def limited(params: Any, t: Array, y: Array) -> Array:
         if next(calls) > evaluations:
-            raise Runaway
+            raise Runaway(f"it has not stopped after {evaluations:,} evaluations")
         return dynamics(params, t, y)
 
     return limited
@@ -121,8 +120,8 @@ class InitialValueProblem(Instance):
     """
 
     value_name = "states"
-    truncation = 0.0
-    """The error that is allowed for the length of fixed steps."""
+    error_before = 0.0
+    """The error with longer fixed steps, once it is `calibrated`."""
     units: Mapping[str, float] = {}
     """Of the inputs that are far from 1, so that the blocks of a gradient can be compared."""
 
@@ -200,7 +199,11 @@ class InitialValueProblem(Instance):
 
     def bound(self, order: int = 0, tol: float | None = None) -> float:
         summed = LOCAL_ERRORS ** (order + 1) * (tol or self.settings["tol"])
-        return max(self.context.bound(self.condition, tol=summed), self.truncation)
+        truncation = self.error_before / REFINEMENT ** ((self.order or 0) - ORDER_SLACK)
+        # However bad the longer steps were, the shorter ones must come near the answer.
+        return max(
+            self.context.bound(self.condition, tol=summed), float(np.fmin(truncation, bounds.VACUOUS / 2))
+        )
 
     # One against the other
 
@@ -227,21 +230,30 @@ class InitialValueProblem(Instance):
             self.converging(lambda each: [each.judge_forward_mode()])[0], quantity=f"{prefix}tangent"
         )
 
-    def converging(self, judge: Callable[[Self], Iterable[Record]]) -> list[Record]:
-        """`judge(self)`. For fixed steps, the largest error that it finds with longer ones sets the bound."""
+    def calibrated(self, judge: Callable[[Self], Iterable[Record]]) -> Self:
+        """For fixed steps, the largest error that `judge` finds with longer ones sets the bound."""
         if not self.order:
-            return list(judge(self))
+            return self
         longer = self.with_settings(substeps=self.settings["substeps"] // REFINEMENT)
-        before = float(np.max([record.error or 0.0 for record in judge(longer)]))
         shorter = self.with_settings()
-        # However bad the longer steps were, the shorter ones must come near the answer.
-        shorter.truncation = float(
-            np.fmin(before / REFINEMENT ** (self.order - ORDER_SLACK), bounds.VACUOUS / 2)
-        )
-        return [self._with_order(record, before) for record in judge(shorter)]
+        shorter.error_before = float(np.max([record.error or 0.0 for record in judge(longer)]))
+        return shorter
 
-    def _with_order(self, record: Record, before: float) -> Record:
-        if record.verdict != Verdict.FAIL or record.error is None:
+    def converging(self, judge: Callable[[Self], Iterable[Record]]) -> list[Record]:
+        """`judge(self)`, under the bound that it calibrates."""
+        problem = self.calibrated(judge)
+        return [problem._with_order(record) for record in judge(problem)]
+
+    def _with_order(self, record: Record) -> Record:
+        if not self.order or record.verdict != Verdict.FAIL or record.error is None:
             return record
-        change = f"{REFINEMENT} times the steps take the error from {before:.2g} to {record.error:.2g}"
+        change = f"shorter steps take the error from {self.error_before:.2g} to {record.error:.2g}"
         return replace(record, message=f"{record.message}: {change}, which is not order {self.order}")
+
+
+def ordinary_problem(context: CheckContext) -> InitialValueProblem:
+    """For the checks that every layer gets, some of which hand it NaN."""
+    if not reverse_mode(context.mode):
+        raise NotOffered("reverse mode")
+    problem = InitialValueProblem(context, evaluations=EVALUATIONS)
+    return problem.calibrated(Instance.judge)

@@ -9,7 +9,7 @@ from silva_bench.checks import modes
 from silva_bench.checks.catalogue import check
 from silva_bench.checks.context import CheckContext
 from silva_bench.checks.ode.derivatives import RESTLESS
-from silva_bench.checks.ode.instance import InitialValueProblem, Runaway, adaptive
+from silva_bench.checks.ode.instance import EVALUATIONS, InitialValueProblem, adaptive
 from silva_bench.checks.summaries import worst
 from silva_bench.records import Record
 from silva_bench.subjects.modes import CONTINUOUS_ADJOINT
@@ -17,8 +17,6 @@ from silva_problems.ode_families import forced_params, singular
 
 # Enough to follow a blow-up until the step underflows.
 BUDGET = 1000
-# More than any step takes, with its stages, Newton iterations and Jacobians.
-EVALUATIONS_PER_STEP = 50
 # A state at rest crosses the span in this many steps, growing tenfold, and its adjoint needs far more.
 STEPS_AT_REST = 24
 
@@ -31,30 +29,22 @@ def _singular(
         {"q": np.array([-0.5, growth]), "T": np.array([3.0, last])},
         np.array([1.0, y0]),
         equation=singular,
-        evaluations=EVALUATIONS_PER_STEP * BUDGET,
+        evaluations=EVALUATIONS,
         max_iter=BUDGET,
     )
-
-
-def _must_stop(context: CheckContext, quantity: str, problem: InitialValueProblem) -> Record:
-    try:
-        return problem.must_fail(quantity, _singular(context))
-    except Runaway:
-        spent = f"{EVALUATIONS_PER_STEP * BUDGET:,} evaluations on a budget of {BUDGET:,} steps"
-        return context.holds(quantity, False, f"it does not stop: {spent}", expected="a failure")
 
 
 @check("blow-up", "ode_solve", modes=adaptive, cross="modes")
 def blow_up(context: CheckContext) -> Iterator[Record]:
     """A solution that reaches infinity before the last output is reported as a failure."""
-    yield _must_stop(context, "blow-up", _singular(context, growth=1.0))
+    yield _singular(context, growth=1.0).must_fail("blow-up", _singular(context))
 
 
 @check("nan", "ode_solve", cross="modes")
 def nan(context: CheckContext) -> Iterator[Record]:
     """A start with NaN, and dynamics that turn to NaN on the way, are reported as failures."""
-    yield _must_stop(context, "in the start", _singular(context, y0=np.nan))
-    yield _must_stop(context, "on the way", _singular(context, last=1.2))
+    yield _singular(context, y0=np.nan).must_fail("in the start", _singular(context))
+    yield _singular(context, last=1.2).must_fail("on the way", _singular(context))
 
 
 @check("small-budget", "ode_solve", modes=adaptive, cross="modes")

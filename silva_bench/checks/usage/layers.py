@@ -15,6 +15,7 @@ from silva_bench.checks.equilibrium.instance import ordinary
 from silva_bench.checks.factor.solves import factor_instance
 from silva_bench.checks.instance import Instance
 from silva_bench.checks.linear import LinearSystem
+from silva_bench.checks.ode.instance import ordinary_problem
 from silva_bench.checks.physics.network import ON_DECAY, Network
 from silva_bench.records import Record
 from silva_problems.layers import GraphProblem, MirrorProblem, random_factor
@@ -37,6 +38,7 @@ def _rollout(context: CheckContext) -> Instance:
 LAYERS = {
     "fixed_point": Ordinary(ordinary, {"cross": "modes", "costly": False}),
     "linear_solve": Ordinary(LinearSystem),
+    "ode_solve": Ordinary(ordinary_problem),
     "physics_loss": Ordinary(Network, ON_DECAY),
     "dae_step": Ordinary(lambda context: one_step(context, PARABOLA, 0.5)),
     "dae_rollout": Ordinary(_rollout, prefix="rollout-"),
