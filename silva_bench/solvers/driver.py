@@ -54,6 +54,7 @@ class State(NamedTuple):
     best_ratio: Array
     peak: Array
     condition: Array
+    rounding: Array
     idle: Array
     """Iterations since the last improvement."""
     iterations: Array
@@ -124,7 +125,20 @@ def begin(
     spent = control.asarray(spent, dtype="int32")
     norm, error_ratio = statistics.norm, statistics.error_ratio
     bests, condition = (norm, error_ratio), control.ones_like(norm)
-    return State(x, residual, norm, error_ratio, *bests, peak, condition, idle, idle + spent, status, spent)
+    return State(
+        x,
+        residual,
+        norm,
+        error_ratio,
+        *bests,
+        peak,
+        condition,
+        statistics.rounding,
+        idle,
+        idle + spent,
+        status,
+        spent,
+    )
 
 
 def advance(system: System, method: Method, state: State, proposal: Array, count: Array) -> State:
@@ -148,7 +162,18 @@ def advance(system: System, method: Method, state: State, proposal: Array, count
     iterations = state.iterations + count * state.active
     condition = state.condition if statistics.condition is None else statistics.condition
     after = State(
-        x, residual, norm, error_ratio, *bests, peak, condition, idle, iterations, status, state.spent + count
+        x,
+        residual,
+        norm,
+        error_ratio,
+        *bests,
+        peak,
+        condition,
+        statistics.rounding,
+        idle,
+        iterations,
+        status,
+        state.spent + count,
     )
     given_up = (state.status == STALLED) | method.abandons(state, after)
     status = control.where(after.active & given_up, STALLED, status)

@@ -7,26 +7,36 @@ from silva_bench.solvers.criteria import epsilon, irregular, probe_vector
 from silva_bench.solvers.driver import State
 from silva_bench.solvers.rows import Rows
 
-PROBES = 4
-"""Successive checks take turns among this many probe vectors, since one may cancel in some entry."""
-CANCELLATION = 8
-"""One random probe can understate terms that cancel, so what it finds beyond the entry counts this often."""
+PROBE_PAIRS = 3
+"""One probe vector cancels in some entry of a wide state, so a check takes two, and the next two others."""
+CANCELLATION = 16
+"""Random probes can understate terms that cancel, so what they find beyond the entry counts this often."""
 OUTLIER = 16
 """That allowance ends at this many typical entries: beside an outlier it would cost the others digits."""
+LEAST_SHARE = 1 / 8
+"""Past that, this share of the terms counts, which puts the entry's floor at twice their rounding."""
 RESOLVED = 4
 """A change of the residual means something once it is this many times its rounding."""
 NOISE_SAMPLES = 8
 """Second differences that measure rounding. Each is zero by chance about half of the time."""
 
 
+def _each(be: Backend, function: Map, arguments: Array) -> Array:
+    """`function` along the first axis, in a loop, so that it is compiled once."""
+    return be.scan(lambda _, argument: (None, (function(*argument),)), None, (arguments,))[1][0]
+
+
 def entry_terms(be: Backend, f: Map, x: Array, image: Array, turn: Array, rounding_unit: float) -> Array:
-    """About |J| |x| + |x|, from one finite difference, and at most the row's largest entry."""
+    """About |J| |x| + |x|, from two finite differences, and at most the row's largest entry."""
     xp, step, size = be.xp, rounding_unit**0.5, abs(x)
-    probe = be.constant(irregular(PROBES * x.shape[1]).reshape(PROBES, -1), x)[turn % PROBES]
-    response = abs(f(x * (1 + step * probe)) - image) / step
+    factors = 1 + step * irregular(2 * PROBE_PAIRS * x.shape[1]).reshape(PROBE_PAIRS, 2, -1)
+    changes = _each(
+        be, lambda factor: abs(f(x * factor) - image), be.constant(factors, x)[turn % PROBE_PAIRS]
+    )
+    response = xp.maximum(changes[0], changes[1]) / step
     beyond = xp.where(response > 2 * size, response - 2 * size, 0)
     typical = xp.mean(xp.sqrt(size), axis=1, keepdims=True) ** 2
-    cancelling = xp.maximum(xp.minimum(CANCELLATION * beyond, OUTLIER * typical), beyond / CANCELLATION)
+    cancelling = xp.maximum(xp.minimum(CANCELLATION * beyond, OUTLIER * typical), LEAST_SHARE * beyond)
     return xp.minimum(size + cancelling, xp.max(size, axis=1, keepdims=True))
 
 
@@ -83,9 +93,7 @@ def is_flat(
     xp, back = be.xp, share * (start - end.x)
     # The second, irregular step tells a flat entry from one whose neighbours' changes happen to cancel.
     steps = xp.stack([back, back * abs(probe_vector(be, back))])
-    changes = be.scan(
-        lambda _, step: (None, (abs(residual(end.x + step[0]) - end.residual),)), None, (steps,)
-    )[1][0]
+    changes = _each(be, lambda step: abs(residual(end.x + step) - end.residual), steps)
     moved = abs(back) - share**2 * abs(end.x)
     entry = xp.any((moved > 0) & xp.all(largest_condition * changes < abs(steps), axis=0), axis=1)
     longest, largest, change = (xp.max(part, axis=1) for part in (abs(back), abs(end.x), changes[0]))

@@ -26,8 +26,8 @@ class Resolvent(FixedPoint):
     def allowed(self, size: Array) -> Array:
         return self.be.control.maximum(ROUNDING_FLOOR * self.eps * size, self.tol * self.first_norm)
 
-    def _is_near(self, norm: Array, size: Array) -> Array:
-        return self.is_small(norm, size)
+    def _is_near(self, norm: Array, size: Array, idle: Array) -> Array:
+        return (norm <= self.allowed(size)) | (idle & self.is_small(norm, size))
 
     def _examine(
         self, earlier: State, x: Array, residual: Array, norm: Array, size: Array, small: Array

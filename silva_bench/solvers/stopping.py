@@ -26,7 +26,7 @@ from silva_bench.solvers.options import Options
 from silva_bench.solvers.rows import Rows, detect_coupling
 from silva_bench.solvers.status import DRIFTING, Outcome
 
-NEAR = 1000
+NEAR = 30
 """The condition is tracked from this error ratio on, while the residual still changes above its rounding."""
 FAST_CONDITION = 30
 """Up to this condition the steps plainly shrink geometrically."""
@@ -45,6 +45,8 @@ class FixedPoint:
     """`x = f(x)`, to `tol |x|`. `image` is `f(start)`."""
 
     has_one_root = False
+    probes_wait = 0
+    """Iterations for which a row whose norm passes goes on with the others, if theirs does not."""
 
     def __init__(self, be: Backend, f: Map, start: Array, image: Array, options: Options) -> None:
         self.be, self.f, self.eps = be, f, epsilon(be, start)
@@ -93,7 +95,9 @@ class FixedPoint:
     def begin(self) -> State:
         """The state at the start, where only an exact root is accepted: one point cannot show a drift."""
         unmet = self.be.control.fmax(ratio(self.be, self.first_norm, self.allowed(self.scale)), 2)
-        statistics = ResidualStatistics(self.first_norm, unmet * (self.first_norm != 0), 0 * self.scale)
+        statistics = ResidualStatistics(
+            self.first_norm, unmet * (self.first_norm != 0), self.eps * self.scale
+        )
         return begin(self.be, self.start, self.first_residual, statistics, self.scale)
 
     def evaluate(self, x: Array) -> tuple[Array, ResidualStatistics]:
@@ -103,9 +107,14 @@ class FixedPoint:
 
         def look_closer(earlier: State) -> ResidualStatistics:
             settled = earlier.converged & (norm == earlier.norm)
-            near = ~settled & self._is_near(norm, size)
-            far = CloserLook(error_ratio * ~settled, near & False, earlier.condition, near & False)
-            small = near & self.is_small(norm, size)
+            near = ~settled & self._is_near(norm, size, earlier.idle > 0)
+            small = near & ((error_ratio <= 1) | ((earlier.idle > 0) & self.is_small(norm, size)))
+            waiting = small & False
+            if self.by_entry and self.probes_wait:
+                waiting = small & (earlier.active & ~small).any() & (earlier.spent < self.probes_wait)
+                near, small = near & ~waiting, small & ~waiting
+            least = be.control.where(settled, 0, be.control.maximum(error_ratio, 2 * waiting))
+            far = CloserLook(least.astype(norm.dtype), near & False, earlier.condition, near & False)
             examine = partial(self._examine, earlier, x, residual, norm, size, small)
             pairs = zip(be.cond(near.any(), examine, lambda: far), far, strict=True)
             look = CloserLook(*(be.control.where(near, *pair) for pair in pairs))
@@ -120,8 +129,8 @@ class FixedPoint:
 
         return residual, ResidualStatistics(norm, error_ratio, self.eps * size, look_closer=look_closer)
 
-    def _is_near(self, norm: Array, size: Array) -> Array:
-        return self.is_small(norm / NEAR, size)
+    def _is_near(self, norm: Array, size: Array, idle: Array) -> Array:
+        return self.is_small(norm / NEAR, size) | (idle & (norm <= self.eps**0.5 * size))
 
     def _examine(
         self, earlier: State, x: Array, residual: Array, norm: Array, size: Array, small: Array

@@ -37,7 +37,9 @@ def iterate_from_start(system: FixedPoint, method: Method, max_iter: int) -> tup
 def judge(system: FixedPoint, x: Array, steps: int) -> Outcome:
     """The outcome of `steps` steps that someone else took from the system's start to `x`."""
     first = system.begin()
-    there = first._replace(x=x, residual=system.residual(x), status=0 * first.status + MAX_ITER)
+    there = first._replace(
+        x=x, residual=system.residual(x), status=0 * first.status + MAX_ITER, idle=first.idle + 1
+    )
     # No further step will come, so a residual at the rounding floor is accepted at once.
     method = Method()
     method.floor_patience, method.patience = 0, steps + 1

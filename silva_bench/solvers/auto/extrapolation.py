@@ -46,14 +46,12 @@ def _weights(system: FixedPoint, state: State) -> tuple[Array, Array]:
 
     Once only small entries are wrong, each counts by its own terms, or the others' rounding would hide it.
     """
-    be, size = system.be, system.size(state.x)
+    be, size = system.be, state.rounding / system.eps
     even = be.xp.broadcast_to(1 / column(be, be.control.maximum(size, state.norm), state.x), state.x.shape)
     rounding = system.eps * size / be.control.maximum(size, state.norm)
     if not system.by_entry:
         return even, rounding
-    uneven = state.active & (
-        state.norm <= be.control.maximum(system.allowed(size), system.stalled_floor * size)
-    )
+    uneven = state.active & system.is_small(state.norm, size) & (state.spent >= system.probes_wait)
 
     def by_terms() -> tuple[Array, Array]:
         weights = be.select(uneven, 1 / system.terms(state.x, state.residual, state.spent), even)
@@ -82,7 +80,8 @@ def cycle(system: FixedPoint, step: Map, state: State, stride: Array) -> tuple[A
     mixture = polynomial / polynomial.sum(axis=1, keepdims=True)
     promised = abs((gram * mixture[:, :, None] * mixture[:, None]).sum(axis=(1, 2))) ** 0.5
     plain = gram[:, -1, -1] ** 0.5
-    tried = state.active & (promised < PROMISED_FALL * plain)
+    rate = control.minimum(plain / gram[:, -2, -2] ** 0.5, 1)
+    tried = state.active & (promised < PROMISED_FALL * rate * plain)
     if not system.has_one_root:
         tried = tried & _is_stable(be, polynomial)
 

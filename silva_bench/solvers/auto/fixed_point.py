@@ -11,7 +11,7 @@ from silva_bench.solvers.driver import Method, State, iterate
 from silva_bench.solvers.gmres import gmres
 from silva_bench.solvers.options import Options
 from silva_bench.solvers.resolvent import Resolvent
-from silva_bench.solvers.status import NON_FINITE, STALLED
+from silva_bench.solvers.status import MAX_ITER, NON_FINITE, STALLED
 from silva_bench.solvers.stopping import FixedPoint
 from silva_bench.solvers.warm_start import iterate_from_start
 
@@ -19,8 +19,12 @@ from silva_bench.solvers.warm_start import iterate_from_start
 class _Either(Method):
     """One of two methods, chosen at run time, so that they share one compiled loop."""
 
-    def __init__(self, system: FixedPoint, first: Method, second: Method, use_second: Array) -> None:
+    def __init__(
+        self, system: FixedPoint, first: Method, second: Method, use_second: Array, limit: Array
+    ) -> None:
+        """`limit` holds the iterations at which each row is given up."""
         self.be, self.first, self.second, self.use_second = system.be, first, second, use_second
+        self.limit = limit
 
     def start(self, state: State) -> tuple[Any, Any]:
         return self.first.start(state), self.second.start(state)
@@ -36,19 +40,20 @@ class _Either(Method):
 
         return *self.be.cond(self.use_second, second, first), 1
 
+    def abandons(self, before: State, after: State) -> Array:
+        return after.iterations >= self.limit
+
 
 def _plain(system: FixedPoint, options: Options, patience: Array) -> State:
     patience = system.be.control.minimum(patience, max(options.max_iter // 3, constants.FIRST_STEPS))
-    return iterate_from_start(system, PlainIteration(system, options.damping, patience), options.max_iter)[0]
+    if options.max_iter >= constants.PROBES_WAIT * (constants.GROWTH + 2):
+        system.probes_wait = constants.PROBES_WAIT
+    return iterate_from_start(system, PlainIteration(system, options, patience), options.max_iter)[0]
 
 
 def _given_up(system: FixedPoint, state: State) -> Array:
     failed = (state.status == STALLED) | (state.status == NON_FINITE)
     return failed & system.be.control.isfinite(system.first_norm)
-
-
-def _budget_left(system: FixedPoint, state: State, options: Options) -> Array:
-    return options.max_iter - system.be.control.where(_given_up(system, state), state.iterations, 0).max()
 
 
 def _merge(system: FixedPoint, rows: Array, chosen: State, otherwise: State) -> State:
@@ -59,33 +64,39 @@ def _merge(system: FixedPoint, rows: Array, chosen: State, otherwise: State) -> 
 
 
 def _rescue(system: FixedPoint, options: Options, state: State, turn: Array) -> State:
-    """Start the rows that were given up again: Anderson with half of what is left, then Broyden."""
-    control, given_up = system.be.control, _given_up(system, state)
-    first = _merge(system, given_up, system.begin()._replace(iterations=state.iterations), state)
+    """Give the rows that were given up to Anderson, with half of what each has left, or then to Broyden."""
+    control = system.be.control
+    left = options.max_iter - state.iterations
+    given_up = _given_up(system, state) & (left > 0)
+    # Only a row that was still improving goes on from where it is.
+    resumed = state._replace(status=0 * state.status + MAX_ITER, idle=0 * state.idle)
+    first = _merge(system, (state.idle == 0) & (turn == 0), resumed, system.begin())
     # Rows that ran out of budget must not take up this one.
-    first = first._replace(status=control.where(state.active, STALLED, first.status), spent=0 * state.spent)
+    waiting = state._replace(status=control.where(state.active, STALLED, state.status))
+    first = _merge(system, given_up, first._replace(iterations=state.iterations), waiting)
+    kept_back = control.clip(left - constants.SHORT_BUDGET, 0, left // 2) * (1 - turn)
     anderson = Anderson(system, options.damping, options.history)
     broyden = Broyden(system, options.damping, options.history or constants.RESCUE_HISTORY)
-    budget = _budget_left(system, state, options) // (2 - turn)
-    end = iterate(system, _Either(system, anderson, broyden, turn == 1), first, budget)[0]
+    method = _Either(system, anderson, broyden, turn == 1, options.max_iter - kept_back)
+    end = iterate(system, method, first._replace(spent=0 * state.spent), options.max_iter)[0]
     end = system.refuse_plateaus(end, given_up)
-    end = end._replace(status=control.where(end.active, STALLED, end.status))
     better = end.converged | (end.norm < state.norm) | ~control.isfinite(state.norm)
     # A row that had converged is taken as it was last judged, in case its neighbours moved it.
-    return _merge(
-        system, (given_up & better) | state.converged, end, state._replace(iterations=end.iterations)
-    )
+    taken = (given_up & better) | state.converged
+    return _merge(system, taken, end, state._replace(iterations=end.iterations))
 
 
 def solve_nonlinear(system: FixedPoint, options: Options) -> tuple[State, Array]:
     """Also whether plain iteration failed in any row, which the linear systems there are told."""
-    state = _plain(system, options, constants.PATIENCE)
+    control, state = system.be.control, _plain(system, options, constants.PATIENCE)
     rescued, _ = system.be.while_loop(
-        lambda at: _given_up(system, at[0]).any() & (at[1] < 2),
+        lambda at: (_given_up(system, at[0]) & (at[0].iterations < options.max_iter)).any() & (at[1] < 2),
         lambda at: (_rescue(system, options, *at), at[1] + 1),
         (state, 0 * state.spent),
     )
-    return rescued, _given_up(system, state).any()
+    spent = (rescued.status == STALLED) & (rescued.iterations >= options.max_iter)
+    rescued = rescued._replace(status=control.where(spent, MAX_ITER, rescued.status))
+    return rescued, (_given_up(system, state) & (state.idle > 0)).any()
 
 
 def solve_linear(system: Resolvent, options: Options, plain_failed: Array) -> State:
@@ -98,8 +109,13 @@ def solve_linear(system: Resolvent, options: Options, plain_failed: Array) -> St
 
     def rescue() -> State:
         rhs = be.select(given_up, system.rhs, system.start)
-        budget, restart = _budget_left(system, state, options), min(options.restart, constants.RESCUE_RESTART)
-        x, outcome = gmres(be, lambda v: v - system.product(v), rhs, options.tol, budget, restart)
+        guess = be.select(given_up & (state.idle == 0), state.x, system.start)
+        budget = options.max_iter - control.where(given_up, state.iterations, 0).max()
+        short = options.max_iter <= constants.SHORT_BUDGET
+        restart = min(options.restart, constants.SHORT_RESTART if short else constants.RESCUE_RESTART)
+        x, outcome = gmres(
+            be, lambda v: v - system.product(v), rhs, options.tol, budget, restart, guess=guess
+        )
         # If the rows are coupled in a way that went unseen, each was solved against the wrong neighbours.
         x = be.select(given_up, x, state.x)
         residual = system.residual(x)
