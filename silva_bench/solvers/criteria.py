@@ -83,14 +83,14 @@ class Linear:
         if not self.measures_floor:
             return residual, self.statistics(norm, 0 * norm)
         if self.by_entry:
-            return residual, self._by_entry(x, residual, norm)
+            return self._by_entry(x, residual, norm)
         unmet = (norm > self.allowed).any()
         terms = self.be.cond(
             unmet, lambda: self.norm(self.product(x * probe_vector(self.be, x))), lambda: 0 * norm
         )
         return residual, self.statistics(norm, self.eps * (terms + self.scale))
 
-    def _by_entry(self, x: Array, residual: Array, norm: Array) -> ResidualStatistics:
+    def _by_entry(self, x: Array, residual: Array, norm: Array) -> tuple[Array, ResidualStatistics]:
         be, xp, control = self.be, self.be.xp, self.be.control
         response = self.product(x * probe_vector(be, x))
         whole = self.statistics(norm, self.eps * (self.norm(response) + self.scale))
@@ -109,7 +109,10 @@ class Linear:
                 at_floor=lambda: whole.at_floor() & ~refine,
             )
 
-        return whole._replace(look_closer=look_closer)
+        # The rounding of the large equations is no part of what is left to solve.
+        unsolved = xp.where(abs(residual) > ROUNDING_FLOOR * self.eps * terms, residual, 0)
+        only_small_left = (entry_ratio > 1) & ((whole.error_ratio <= 1) | whole.at_floor())
+        return be.select(only_small_left, unsolved, residual), whole._replace(look_closer=look_closer)
 
     def statistics(self, norm: Array, rounding: Array) -> ResidualStatistics:
         return ResidualStatistics(

@@ -17,6 +17,10 @@ LEAST_SHARE = 1 / 8
 """Past that, this share of the terms counts, which puts the entry's floor at twice their rounding."""
 RESOLVED = 4
 """A change of the residual means something once it is this many times its rounding."""
+FADING = 0.8
+"""One step may miss the slowest mode, so this share of the last estimate of the condition still counts."""
+LARGEST_REMEMBERED = 1000
+"""No more than this is carried on: a larger one came from a bottleneck that the iteration has left."""
 NOISE_SAMPLES = 8
 """Second differences that measure rounding. Each is zero by chance about half of the time."""
 
@@ -82,7 +86,8 @@ def secant(rows: Rows, earlier: State, x: Array, residual: Array, scale: Array) 
     rounding = eps * size
     condition, unchanged = moved / (change + rounding), ~(change > RESOLVED * rounding)
     # A change that is lost in rounding only bounds the condition from below.
-    condition = be.control.where(unchanged, be.control.fmax(condition, earlier.condition), condition)
+    remembered = FADING * be.control.minimum(earlier.condition, LARGEST_REMEMBERED)
+    condition = be.control.fmax(condition, be.control.where(unchanged, earlier.condition, remembered))
     return Secant(condition, unchanged, left / rounding)
 
 

@@ -40,7 +40,8 @@ class Gmres(Method):
             be, be.control.clip(0.5 / state.error_ratio, self.system.eps, 0.9 * REQUIRED_FALL), state.x
         )
         zero = xp.zeros_like(state.x)
-        residual = be.select(state.active, state.residual / column(be, state.norm, state.x), zero)
+        length = column(be, self.system.norm(state.residual), state.x)
+        residual = be.select(state.active, state.residual / length, zero)
 
         def unfinished(cycle: Cycle) -> Array:
             return (cycle.slot < be.control.minimum(self.slots, budget)) & be.to_control(
@@ -63,7 +64,7 @@ class Gmres(Method):
         first = Cycle(empty_basis(be, self.slots, zero), 0 * state.spent, zero, residual, norm, residual)
         last = be.while_loop(unfinished, advance, first)
         return (
-            state.x + last.correction * column(be, state.norm, state.x),
+            state.x + last.correction * length,
             memory,
             be.control.maximum(last.slot, 1),
         )

@@ -4,7 +4,7 @@ from silva_bench.backends import Array, Backend, Map
 from silva_bench.solvers.criteria import ENTRY_ERROR, LEAST_CONDITION, ROUNDING_FLOOR, probe_vector
 from silva_bench.solvers.driver import State, column
 from silva_bench.solvers.options import Options
-from silva_bench.solvers.stopping import CloserLook, FixedPoint
+from silva_bench.solvers.stopping import Candidate, CloserLook, FixedPoint
 
 LARGEST_AMPLIFICATION = 1000
 """An entry with no right-hand side of its own is held as if its value were this many times one."""
@@ -26,16 +26,16 @@ class Resolvent(FixedPoint):
     def allowed(self, size: Array) -> Array:
         return self.be.control.maximum(ROUNDING_FLOOR * self.eps * size, self.tol * self.first_norm)
 
-    def _is_near(self, norm: Array, size: Array, idle: Array) -> Array:
-        return (norm <= self.allowed(size)) | (idle & self.is_small(norm, size))
+    def _needs_examining(self, point: Candidate) -> Array:
+        return point.small
 
-    def _examine(
-        self, earlier: State, x: Array, residual: Array, norm: Array, size: Array, small: Array
-    ) -> CloserLook:
-        entry_ratio = 0 * norm
+    def _examine(self, earlier: State, point: Candidate) -> CloserLook:
+        entry_ratio = 0 * point.norm
         if self.by_entry:
-            source = abs(self.rhs) + abs(x) / LARGEST_AMPLIFICATION
+            source = abs(self.rhs) + abs(point.x) / LARGEST_AMPLIFICATION
             allowed = ENTRY_ERROR / LEAST_CONDITION * self.tol * source
-            entry_ratio = self._entry_ratio(residual, allowed, self.terms(x, residual, earlier.spent))
-        at_floor = small & (ROUNDING_FLOOR * self.eps * entry_ratio <= self.stalled_floor)
-        return CloserLook(entry_ratio, at_floor, earlier.condition, small & False)
+            entry_ratio = self._entry_ratio(
+                point.residual, allowed, self.terms(point.x, point.residual, earlier.spent)
+            )
+        at_floor = ROUNDING_FLOOR * self.eps * entry_ratio <= self.stalled_floor
+        return CloserLook(entry_ratio, at_floor, earlier.condition, at_floor & False)

@@ -32,6 +32,18 @@ FAST_CONDITION = 30
 """Up to this condition the steps plainly shrink geometrically."""
 LARGEST_ERROR = 0.01
 """Above that condition, no tolerance excuses an estimated error beyond this share of the state."""
+DEEPEST = 64
+"""How far below an entry's floor steps may go on: its terms can be overstated by about this."""
+
+
+class Candidate(NamedTuple):
+    x: Array
+    residual: Array
+    norm: Array
+    size: Array
+    small: Array
+    """The rows whose norm passes."""
+    stalled: Array
 
 
 class CloserLook(NamedTuple):
@@ -101,78 +113,81 @@ class FixedPoint:
         return begin(self.be, self.start, self.first_residual, statistics, self.scale)
 
     def evaluate(self, x: Array) -> tuple[Array, ResidualStatistics]:
-        be, residual = self.be, self.residual(x)
+        residual = self.residual(x)
         norm, size = self.size(residual), self.size(x)
-        error_ratio = ratio(be, norm, self.allowed(size))
+        whole = ResidualStatistics(norm, ratio(self.be, norm, self.allowed(size)), self.eps * size)
+        return residual, whole._replace(look_closer=partial(self._look_closer, x, residual, whole))
 
-        def look_closer(earlier: State) -> ResidualStatistics:
-            settled = earlier.converged & (norm == earlier.norm)
-            near = ~settled & self._is_near(norm, size, earlier.idle > 0)
-            small = near & ((error_ratio <= 1) | ((earlier.idle > 0) & self.is_small(norm, size)))
-            waiting = small & False
-            if self.by_entry and self.probes_wait:
-                waiting = small & (earlier.active & ~small).any() & (earlier.spent < self.probes_wait)
-                near, small = near & ~waiting, small & ~waiting
-            least = be.control.where(settled, 0, be.control.maximum(error_ratio, 2 * waiting))
-            far = CloserLook(least.astype(norm.dtype), near & False, earlier.condition, near & False)
-            examine = partial(self._examine, earlier, x, residual, norm, size, small)
-            pairs = zip(be.cond(near.any(), examine, lambda: far), far, strict=True)
-            look = CloserLook(*(be.control.where(near, *pair) for pair in pairs))
-            return ResidualStatistics(
-                norm,
-                be.control.maximum(look.error_ratio, far.error_ratio),
-                self.eps * size,
-                lambda: look.at_floor,
-                condition=look.condition,
-                drifting=look.drifting,
-            )
+    def _look_closer(
+        self, x: Array, residual: Array, whole: ResidualStatistics, earlier: State
+    ) -> ResidualStatistics:
+        """The tests beyond the norm's cost evaluations, so only the rows that they can decide get them."""
+        control, norm, size = self.be.control, whole.norm, whole.rounding / self.eps
+        open_rows = ~(earlier.converged & (norm == earlier.norm))
+        small = open_rows & ((whole.error_ratio <= 1) | ((earlier.idle > 0) & self.is_small(norm, size)))
+        waiting = small & False
+        if self.by_entry and self.probes_wait:
+            waiting = small & (earlier.active & ~small).any() & (earlier.spent < self.probes_wait)
+        open_rows, small = open_rows & ~waiting, small & ~waiting
+        # Stalled above the floor, the terms may be constants that cancel. They must leave half of the digits.
+        stalled = open_rows & (earlier.idle >= Method.floor_patience) & (norm <= self.eps**0.5 * size)
+        point = Candidate(x, residual, norm, size, small, stalled)
+        examined = open_rows & self._needs_examining(point)
 
-        return residual, ResidualStatistics(norm, error_ratio, self.eps * size, look_closer=look_closer)
+        unexamined = CloserLook(
+            2 * waiting.astype(norm.dtype), small & False, earlier.condition, small & False
+        )
+        found = self.be.cond(examined.any(), partial(self._examine, earlier, point), lambda: unexamined)
+        look = CloserLook(*(control.where(examined, *pair) for pair in zip(found, unexamined, strict=True)))
+        return whole._replace(
+            error_ratio=control.maximum(look.error_ratio, control.where(open_rows, whole.error_ratio, 0)),
+            at_floor=lambda: look.at_floor,
+            condition=look.condition,
+            drifting=look.drifting,
+        )
 
-    def _is_near(self, norm: Array, size: Array, idle: Array) -> Array:
-        return self.is_small(norm / NEAR, size) | (idle & (norm <= self.eps**0.5 * size))
+    def _needs_examining(self, point: Candidate) -> Array:
+        return point.stalled | self.is_small(point.norm / NEAR, point.size)
 
-    def _examine(
-        self, earlier: State, x: Array, residual: Array, norm: Array, size: Array, small: Array
-    ) -> CloserLook:
+    def _examine(self, earlier: State, point: Candidate) -> CloserLook:
         be, xp, control = self.be, self.be.xp, self.be.control
-        scale = whole = column(be, size + xp.finfo(x.dtype).smallest_normal / self.eps, x)
-        if self.by_entry:
-            whole = xp.broadcast_to(whole, x.shape)
-            scale = be.cond(
-                small.any(),
-                lambda: be.select(small, self.terms(x, residual, earlier.spent), whole),
-                lambda: whole,
-            )
+        x, residual, norm, size, small, stalled = point
+        scale = column(be, size + xp.finfo(x.dtype).smallest_normal / self.eps, x)
+        if not self.by_entry:
+            terms = abs(x) + self.eps * scale
+        else:
+            probed = small | stalled
+            terms = be.cond(probed.any(), lambda: self.terms(x, residual, earlier.spent), lambda: abs(x))
+            scale = be.select(probed, terms, xp.broadcast_to(scale, x.shape))
+
         condition, unchanged, level = secant(self.rows, earlier, x, residual, scale)
         size = control.maximum(size, self.eps * self.scale)
-        drift_ratio = control.where(
-            condition > FAST_CONDITION, condition * ratio(be, norm, size) / LARGEST_ERROR, 0
-        )
+        error = control.where(condition > FAST_CONDITION, condition * ratio(be, norm, size), 0)
         # A residual that stays the same, well above its rounding, is a drift at constant speed.
         steady = unchanged & (self.eps * level > self.stalled_floor) & (norm > self.eps * size)
-        drift_ratio = control.fmax(drift_ratio, 2 * steady.astype(norm.dtype))
+        drift_ratio = control.fmax(error / LARGEST_ERROR, 2 * steady.astype(norm.dtype))
 
-        entry_ratio = 0 * norm
+        entry_ratio = aim = 0 * norm
         if self.by_entry:
             share = column(be, ENTRY_ERROR * self.tol / control.fmax(condition, LEAST_CONDITION), x)
             entry_ratio = self._entry_ratio(residual, share * abs(x), scale)
+            # A large condition makes a large error of the floor, so steps go on below it while they help.
+            depth = column(be, control.clip(condition / FAST_CONDITION, 1, DEEPEST), x)
+            aim = self._entry_ratio(residual, share * abs(x), scale / depth)
         at_floor = small & (ROUNDING_FLOOR * self.eps * entry_ratio <= self.stalled_floor)
-        # Stalled above that, the terms may be constants that cancel. They must leave half of the digits.
-        stalled = (
-            ~at_floor
-            & ~earlier.converged
-            & (earlier.idle >= Method.floor_patience)
-            & (norm <= self.eps**0.5 * size)
-        )
+        unexplained = stalled & ~at_floor
 
         def within_noise() -> Array:
             noise = RESOLVED * rounding_noise(be, self.f, x, residual)
-            return stalled & (self._entry_ratio(residual, noise, scale * STALLED_FLOOR / ENTRY_FLOOR) <= 1)
+            return unexplained & (
+                self._entry_ratio(residual, noise, STALLED_FLOOR / ENTRY_FLOOR * terms) <= 1
+            )
 
-        at_floor = (at_floor | be.cond(stalled.any(), within_noise, lambda: stalled)) & (drift_ratio <= 1)
+        at_floor = (at_floor | be.cond(unexplained.any(), within_noise, lambda: unexplained)) & (
+            drift_ratio <= 1
+        )
         drifting = small & (condition > self.largest_condition)
-        return CloserLook(control.maximum(entry_ratio, drift_ratio), at_floor, condition, drifting)
+        return CloserLook(control.maximum(aim, drift_ratio), at_floor, condition, drifting)
 
     def _entry_ratio(self, residual: Array, allowed: Array, terms: Array) -> Array:
         """The worst entry's residual over what it is `allowed`, or over the rounding of its `terms`."""

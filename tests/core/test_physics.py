@@ -40,3 +40,19 @@ def test_each_solve_reports_apart(on):
     assert gradient.dtype == np.float32
     assert {report.solve for report in reports} == {"forward", "derivative", "derivative adjoint", "adjoint"}
     assert all(report.converged.all() for report in reports)
+
+
+@pytest.mark.parametrize("part", ["times", "readout"])
+def test_statistics_of_the_batch_are_refused(on, part):
+    def stretch(values):
+        return (values - values.min()) / (values.max() - values.min())
+
+    def slope(times):
+        scale, readout = (stretch, abs) if part == "times" else (abs, stretch)
+        model = on.api.SILVAPhysicsInformedEquilibrium(
+            1, 1, transition=lambda z, t: z / 2 + scale(t), readout=readout
+        )
+        return model.physics_loss(times, lambda t, y: y, initial_time=1.0, initial_state=0.0).total
+
+    with pytest.raises((ValueError, RuntimeError), match="Normalise with constants"):
+        on.run(slope, [1.0, 2.0, 4.0])

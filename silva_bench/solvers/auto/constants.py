@@ -20,7 +20,7 @@ STRIDE_PACE = 64
 LONGEST_STRIDE = 32
 """A contraction of 0.999 shows in float32 at this stride, and a cycle is still short beside the budget."""
 PROMISED_FALL = 0.7
-"""Extrapolating costs strides, so it is tried only if it promises this share of what plain steps would leave."""
+"""Extrapolating costs strides, so it must promise this share of the residual that plain steps would leave."""
 MISPREDICTION = 0.2
 """It is kept if its residual is the promised one to this share of the plain one: the map was linear."""
 
