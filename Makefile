@@ -60,3 +60,4 @@ $(DEV_ENV): $(ENV)
 	touch $@
 
 include benchmarks/bench.mk
+include baselines/scoreboard.mk

@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import silva_bench
 from silva_bench.checks import run_case
 from tools.mutations import Mutant, mutants_of
 from tools.traced_gate import FOLDERS, Traced, report, trace_gate
@@ -56,6 +57,8 @@ def _install(mutant: Mutant) -> None:
     SourceFileLoader.get_code = get_code  # type: ignore[assignment, method-assign]
     for name in [name for name in sys.modules if name.startswith(LAYERS)]:
         del sys.modules[name]
+        # Or `from silva_bench import constructors` would still find the old one.
+        vars(silva_bench).pop(name.removeprefix("silva_bench."), None)
 
 
 def _hunt(mutant: Mutant, cases: list[Traced], seconds: float, parent: Connection) -> None:

@@ -89,7 +89,7 @@ def overflow(context: CheckContext) -> Iterator[Record]:
 
 @check("instance-noise", "adversarial_loss", form=AdversarialProblem)
 def instance_noise(context: CheckContext) -> Iterator[Record]:
-    """Noise of the given standard deviation is added to the reference and to the residual."""
+    """Independent noise of the given standard deviation is added to the reference and to the residual."""
     drawn, zeros = context.problem.draw(context.rng), np.zeros((NOISY_SAMPLES, 2))
     # This discriminator's logit is its input's first component, and so the noise itself.
     drawn |= {"output": 0 * drawn["output"], "direct": np.eye(2, 1), "residual": zeros, "reference": zeros}
@@ -99,6 +99,9 @@ def instance_noise(context: CheckContext) -> Iterator[Record]:
         score = max(abs(mean), np.sqrt(2) * abs(deviation - NOISE)) * np.sqrt(NOISY_SAMPLES) / NOISE
         message = f"the noise has mean {mean:.3f} and standard deviation {deviation:.3f}, not 0 and {NOISE}"
         yield context.at_most(f"noise in {name}, in standard errors", score, SIGNIFICANCE, message)
+    correlation = np.corrcoef(np.ravel(result["real_logits"]), np.ravel(result["fake_logits"]))[0, 1]
+    score = abs(correlation) * np.sqrt(NOISY_SAMPLES)
+    yield context.at_most("shared noise, in standard errors", score, SIGNIFICANCE, "both get the same noise")
     expected = _losses(result["real_logits"], result["fake_logits"])
     yield context.compare("losses of the noisy logits", result["output"], expected, context.bound(tol=0))
 

@@ -1,5 +1,6 @@
 """Running the ordinary checks on planted faults, and what follows from their records."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -70,7 +71,12 @@ def conclude(
             backend=fault.subject.backend,
             details={"mistake": fault.mistake, "caught_by": checks},
         )
-    for (construction, name), entry in all_checks().items():
+    # A check that is put to every layer is one piece of code, and its faults are planted in the first.
+    distinct: dict[Any, tuple[str, str]] = {}
+    for key, entry in all_checks().items():
+        distinct.setdefault(inspect.unwrap(entry.body), key)
+    for construction, name in distinct.values():
+        entry = all_checks()[construction, name]
         if construction in every_check and entry.thorough != "only":
             victims = [
                 fault

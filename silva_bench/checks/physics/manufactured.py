@@ -108,19 +108,43 @@ def flat_dynamics(context: CheckContext) -> Iterator[Record]:
     )
 
 
-@check("row-mixing", "physics_loss", modes=modes.exact)
+def _mean_of_rows(xp: Any, params: tuple[Array, ...], z: Array, t: Array) -> Array:
+    """As batch normalisation mixes them: no row is told from another by its place."""
+    return params[0] * xp.mean(z, axis=0, keepdims=True) + t * params[1]
+
+
+def _row_before(xp: Any, params: tuple[Array, ...], z: Array, t: Array) -> Array:
+    """As a causal filter mixes them: the first row sees only itself."""
+    return params[0] * xp.concat([z[:1], z[:-1]]) + t * params[1]
+
+
+@check("row-mixing", "physics_loss", modes=modes.exact, thorough="longer")
 def row_mixing(context: CheckContext) -> Iterator[Record]:
     """A transition that mixes collocation points is solved as one system, or refused."""
-    b = context.rng.uniform(1, 2, 2)
-    inputs = calling.collocation(np.linspace(0.5, 2, 4), 2, 0.25, np.zeros(2))
-    mixing = _instance(context, (np.array(CONTRACTION), b), inputs, transition=row_mixing_transition)
+    b, times = context.rng.uniform(1, 2, 2), np.linspace(0.5, 2, 4)
+    inputs, identity = calling.collocation(times, 2, 0.25, np.zeros(2)), np.eye(len(times))
 
-    def attempt() -> Record:
-        rate = mixing.solve()["time_derivative"]
-        expected = CONDITION * b * np.ones((4, 1))
-        return context.compare("time_derivative", rate, expected, context.bound(CONDITION, 1, state=expected))
+    def attempt(quantity: str, transition: Any) -> Record:
+        result = _instance(context, (np.array(CONTRACTION), b), inputs, transition=transition).solve()
+        mixing = transition(numpy_namespace(), (CONTRACTION, 0.0), identity, 0.0)
+        # With all times moving together, each point has the same derivative.
+        expected = np.hstack(
+            [np.linalg.solve(identity - mixing, np.outer(times, b)), CONDITION * np.outer(times**0, b)]
+        )
+        observed = np.hstack([result["prediction"], result["time_derivative"]])
+        return context.compare(quantity, observed, expected, context.bound(CONDITION, 1, state=expected))
 
-    yield context.right_or_loud("time_derivative", attempt, partial(_judge_residual, context))
+    transitions = {
+        "time_derivative": row_mixing_transition,
+        "mean of the rows": _mean_of_rows,
+        "row before": _row_before,
+    }
+    # Each costs a compilation.
+    count = 1 if context.subject.compiles and not context.thorough else len(transitions)
+    for quantity, transition in list(transitions.items())[:count]:
+        yield context.right_or_loud(
+            quantity, partial(attempt, quantity, transition), partial(_judge_residual, context)
+        )
 
 
 @check("jacobian-penalty", "physics_loss", modes=modes.exact)
@@ -128,7 +152,7 @@ def jacobian_penalty(context: CheckContext) -> Iterator[Record]:
     """With the subject's own probes, the Jacobian term estimates |W|_F^2 and its gradient 2W."""
     width, points = 16, 128
     params, inputs, _ = _affine(context, width, points)
-    instance = _instance(context, params, inputs, jacobian_weight=calling.JACOBIAN_WEIGHT)
+    instance = _instance(context, params, inputs, jacobian_weight=1.0)
     outputs = instance.differentiate(calling.only("jacobian"))
     if "jacobian" not in outputs:
         yield context.record(Verdict.UNSUPPORTED, message="there is no Jacobian term")

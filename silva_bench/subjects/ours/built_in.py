@@ -48,11 +48,8 @@ def physics_prediction(
         **key_for(backend),
     )
     model = with_arrays(backend, model, {PHYSICS_PATHS[name]: array for name, array in weights.items()})
-    result = model(times, return_result=True)
-    return {
-        "prediction": result.output,
-        "time_derivative": model.implicit_time_derivative(times, result.state),
-    }
+    state = model(times, return_result=True).state
+    return {"prediction": model(times), "time_derivative": model.implicit_time_derivative(times, state)}
 
 
 def discriminator_logits(

@@ -66,7 +66,7 @@ def dae_rollout(
 ) -> dict[str, Array]:
     fields = [_bind(field, params, time_dependent) for field in (dynamics, constraint)]
     result = _layer(backend, monitor=monitor, **settings).rollout(
-        y0, z0 if constraint else None, times, *fields, time_dependent=time_dependent
+        y0, z0 if constraint else None, times, *fields, **given(time_dependent=time_dependent or None)
     )
     return {name: getattr(result, name) for name in REPORTED}
 

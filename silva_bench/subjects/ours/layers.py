@@ -44,15 +44,20 @@ def key_for(backend: str) -> dict[str, Any]:
 
 def with_arrays(backend: str, module: Any, arrays: Mapping[str, Array]) -> Any:
     """`module` with the parameters at these dotted paths replaced by arrays that may carry gradients."""
+
+    def child(owner: Any, name: str) -> Any:
+        return owner[int(name)] if name.isdecimal() else getattr(owner, name)
+
+    def parameters(tree: Any) -> list[Array]:
+        return [reduce(child, path.split("."), tree) for path in arrays]
+
+    shapes = [[tuple(array.shape) for array in each] for each in (parameters(module), arrays.values())]
+    if shapes[0] != shapes[1]:
+        raise ValueError(f"the layer's own parameters are shaped {shapes[0]}, not {shapes[1]}")
     if backend == "jax":
         import equinox
 
-        def child(owner: Any, name: str) -> Any:
-            return owner[int(name)] if name.isdecimal() else getattr(owner, name)
-
-        return equinox.tree_at(
-            lambda tree: [reduce(child, path.split("."), tree) for path in arrays], module, [*arrays.values()]
-        )
+        return equinox.tree_at(parameters, module, [*arrays.values()])
     for path, array in arrays.items():
         owner, _, name = path.rpartition(".")
         delattr(module.get_submodule(owner), name)
@@ -167,7 +172,9 @@ def graph_equilibrium(
         in_dim, state_dim, out_dim, transition=transition, config=config, **key_for(backend)
     )
     model = with_arrays(backend, model, {GRAPH_PATHS[name]: array for name, array in weights.items()})
-    return {"output": model(x, edge_index, edge_weight=edge_weight, edge_velocity=edge_velocity)}
+    # Edge values may be a vector or a column, so one of each is given.
+    column = None if edge_weight is None else edge_weight[:, None]
+    return {"output": model(x, edge_index, edge_weight=column, edge_velocity=edge_velocity)}
 
 
 def mirror_equilibrium(
@@ -193,7 +200,9 @@ def mirror_equilibrium(
     )
     config = api.SolverConfig(monitor=monitor, **settings)
     model = api.SILVAPoissonMirrorEquilibrium(transition=transition, config=config)
-    result = model(observation, z0=None if as_functions else start, return_result=True)
+    if as_functions:
+        return {"output": model(observation)}
+    result = model(observation, z0=start, return_result=True)
     return {"output": result.output, "intensity": result.intensity}
 
 
