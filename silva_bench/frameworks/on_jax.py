@@ -1,6 +1,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import equinox
@@ -124,6 +125,8 @@ class FrameworkArrays(Arrays):
         return jax.default_device(jax_device(self.device))
 
     def start_cold(self) -> None:
+        # JAX takes its LAPACK from there on first use, and an import costs a first call a second compilation.
+        import_module("scipy.linalg")
         self.value(lambda x: x + 1, self.native(1))()
         jax.clear_caches()
 
