@@ -229,3 +229,18 @@ def bound(
     function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     function.__module__, function.__name__, function.__qualname__ = module, name, name
     return documented(function)
+
+
+def solving(
+    construction: type, entry: Callable[[Any], Any], but: tuple[str, ...] = ()
+) -> Callable[[Definition], Definition]:
+    """Pass each public method that a layer takes from `construction` through its framework's `entry`."""
+
+    def decorate(layer: Definition) -> Definition:
+        for name in vars(construction):
+            method = getattr(layer, name)
+            if inspect.isfunction(method) and not name.startswith("_") and name not in but:
+                setattr(layer, name, entry(method))
+        return layer
+
+    return decorate

@@ -61,11 +61,11 @@ class Backend(Protocol):
     def as_called(self, function: Callable[..., T]) -> Callable[..., T]:
         """A user's function of any arguments, kept in the present gradient mode inside `detached`."""
 
+    def is_half(self, array: Array) -> bool:
+        """Whether it is float16 or bfloat16."""
+
     def undo_autocast(self, array: Array, like: Array) -> Array:
         """`array` in the dtype of `like`, if autocast gave it another."""
-
-    def writes(self, array: Array) -> int:
-        """How often the array has been changed in place."""
 
     def constant(self, values: Any, like: Array) -> Array:
         """`values` with the dtype and device of `like`; an array keeps its derivatives."""
@@ -160,6 +160,11 @@ class Backend(Protocol):
         With J the Jacobian of `function`, `solve` inverts I - J for a fixed point and -J for a root.
         Where the derivatives come from a new call of `function`, as on torch, `inspect` is given its value.
         """
+
+    def linear_solve(
+        self, operator: Map, rhs: Array, solve: Callable[[Array], tuple[Array, T]], adjoint: AdjointSolve
+    ) -> tuple[Array, T]:
+        """`solve(rhs)`, the x with `operator(x) = rhs` and a report, with the derivatives of that root."""
 
     def guard(self, value: Array, failed: Array, fail: Callable[..., None], *evidence: Array) -> Array:
         """Return `value`, or if `failed` call `fail`, which raises, with `evidence` as NumPy arrays."""

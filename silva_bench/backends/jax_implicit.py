@@ -4,11 +4,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from silva_bench.backends.base import AdjointSolve, Array, Map
-from silva_bench.backends.jax_tracing import closure_free
+from silva_bench.backends.jax_linear import custom_linear_solve
+from silva_bench.backends.jax_loops import vary, varying_axes
+from silva_bench.backends.jax_tracing import as_input, closure_free, equations, trace
 
 T = TypeVar("T")
 
@@ -30,21 +33,24 @@ def implicit(
 ) -> Array:
     evaluate, captured = closure_free(function, solution)
 
-    def linear_solve(point: Array, rhs: Array) -> Array:
+    def inverse(point: Array, rhs: Array) -> Array:
         product = jax.linearize(lambda x: evaluate(captured, x), point)[1]
 
-        def solve_transposed(_: Map, cotangent: Array) -> Array:
+        def solve_transposed(cotangent: Array) -> Array:
             transposed = jax.linear_transpose(product, cotangent)
-            return solve(lambda vector: transposed(vector)[0], cotangent, True)
+            # An overflow in the loss is not a failed solve: loss scaling waits for it in the gradients.
+            finite = jnp.isfinite(cotangent).all(-1, keepdims=True)
+            adjoint = solve(lambda vector: transposed(vector)[0], jnp.where(finite, cotangent, 0), True)
+            return jnp.where(finite, adjoint, jnp.nan)
 
-        return lax.custom_linear_solve(
+        return custom_linear_solve(
             lambda vector: vector - product(vector) if fixed_point else -product(vector),
             rhs,
-            solve=lambda _, tangent: solve(product, tangent, False),
-            transpose_solve=solve_transposed,
+            lambda tangent: solve(product, tangent, False),
+            solve_transposed,
         )
 
-    invert, solver_inputs = closure_free(linear_solve, solution, solution)
+    invert, solver_inputs = closure_free(inverse, solution, solution)
 
     @jax.custom_jvp
     def attach(captured: list[Array], solver_inputs: list[Array], found: Array) -> Array:
@@ -69,3 +75,26 @@ def implicit(
 
     attach.defjvp(rule, symbolic_zeros=True)
     return protected(captured, solver_inputs, solution)
+
+
+def linear_solve(
+    operator: Map, rhs: Array, solve: Callable[[Array], tuple[Array, T]], adjoint: AdjointSolve
+) -> tuple[Array, T]:
+    """Written as a linear operation, the solve can be transposed, as it is inside a `custom_jvp` rule."""
+    program = trace(operator, rhs)[0]
+    rhs = as_input(program.invars[0], rhs)
+    if any(equation.primitive.name == "custom_vjp_call" for equation in equations(program)):
+        # It has no forward mode, which that needs.
+        x, report = detached(lambda: solve(rhs))
+        return implicit(lambda x: rhs - operator(x), x, adjoint, fixed_point=False), report
+
+    def product(vector: Array) -> Array:
+        # Linear as a program too, which a finite difference is not.
+        return jax.jvp(operator, (jnp.zeros_like(rhs),), (vector,))[1]
+
+    def solve_transposed(cotangent: Array) -> tuple[Array, T]:
+        transposed = jax.linear_transpose(product, cotangent)
+        report = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, cotangent)[1])
+        return adjoint(lambda v: -transposed(v)[0], cotangent, True), vary(report, varying_axes(cotangent))
+
+    return custom_linear_solve(product, rhs, solve, solve_transposed, has_aux=True)

@@ -10,11 +10,25 @@ import numpy as np
 from jax import lax
 
 from silva_bench.backends.base import TF32_EPSILON, Array, Map, Replay
-from silva_bench.backends.jax_implicit import detached, implicit
+from silva_bench.backends.jax_guard import guard
+from silva_bench.backends.jax_implicit import detached, implicit, linear_solve
+from silva_bench.backends.jax_loops import cond, repeat, scan, while_loop
 from silva_bench.backends.jax_specialize import specialize
 from silva_bench.backends.jax_tracing import closure_free
+from silva_bench.backends.jax_user import user_function
 
-__all__ = ["detached", "implicit", "specialize"]
+__all__ = [
+    "cond",
+    "detached",
+    "guard",
+    "implicit",
+    "linear_solve",
+    "repeat",
+    "scan",
+    "specialize",
+    "user_function",
+    "while_loop",
+]
 
 T = TypeVar("T")
 SHORT_SUM = 6
@@ -23,9 +37,6 @@ SMALL_LAPACK_WORK = 20_000
 
 xp = jnp
 control = jnp
-while_loop = lax.while_loop
-cond = lax.cond
-scan = lax.scan
 softplus = jax.nn.softplus
 stop_gradient = lax.stop_gradient
 inverse = jnp.linalg.inv
@@ -49,25 +60,16 @@ def rounding_unit(like: Array) -> float:
     return max(unit, TF32_EPSILON if jax.default_backend() == "gpu" else float(jnp.finfo(jnp.bfloat16).eps))
 
 
-def user_function(function: Map, example: Array) -> Map:
-    # What the function makes on first use, a cache or Flax's parameters, must not belong to an inner trace.
-    function(example)
-    evaluate, captured = closure_free(function, example)
-    return lambda z: (
-        evaluate(captured, z) if (z.shape, z.dtype) == (example.shape, example.dtype) else function(z)
-    )
-
-
 def as_called(function: Callable[..., T]) -> Callable[..., T]:
     return function
 
 
+def is_half(array: Array) -> bool:
+    return array.dtype in (jnp.float16, jnp.bfloat16)
+
+
 def undo_autocast(array: Array, like: Array) -> Array:
     return array
-
-
-def writes(array: Array) -> int:
-    return 0
 
 
 def constant(values: Any, like: Array) -> Array:
@@ -92,10 +94,6 @@ def from_control(values: Array, like: Array) -> Array:
 
 def select(mask: Array, chosen: Array, otherwise: Array) -> Array:
     return lax.select(lax.broadcast_in_dim(mask, chosen.shape, (0,)), chosen, otherwise)
-
-
-def repeat(count: Array, body: Callable[[T], T], state: T) -> T:
-    return lax.fori_loop(0, count, lambda _, value: body(value), state)
 
 
 repeat_roughly = repeat
@@ -171,27 +169,6 @@ def replay_pullback(function: Callable[..., Array], *examples: Array) -> None:
 def vjp(function: Map, primal: Array) -> tuple[Array, Map]:
     value, pullback = jax.vjp(function, primal)
     return value, lambda cotangent: pullback(cotangent)[0]
-
-
-def guard(value: Array, failed: Array, fail: Callable[..., None], *evidence: Array) -> Array:
-    def on_host(failed: Array, *evidence: Array) -> np.bool_:
-        # Under vmap both branches of a cond run, so the flag is read again here.
-        if np.any(failed):
-            fail(*map(np.asarray, evidence))
-        return np.True_
-
-    if not any(isinstance(array, jax.core.Tracer) for array in (failed, *evidence)):
-        on_host(failed, *evidence)
-        return value
-    flag = jax.ShapeDtypeStruct((), bool)
-    evidence = lax.stop_gradient(evidence)
-    passed = lax.cond(
-        failed,
-        lambda: jax.pure_callback(on_host, flag, failed, *evidence, vmap_method="sequential"),
-        lambda: jnp.asarray(True),
-    )
-    # The value has to depend on the callback, or the compiler drops it.
-    return value * jnp.where(passed, 1, jnp.nan).astype(value.dtype)
 
 
 def notify(listener: Callable[..., None], *evidence: Array) -> None:

@@ -9,7 +9,7 @@ from jax import lax
 from jax.extend import core
 
 from silva_bench.backends.base import Array, Map, Specialized
-from silva_bench.backends.jax_tracing import trace
+from silva_bench.backends.jax_tracing import as_input, trace
 
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 # Primitives that take their precision from their operands. Any other one keeps its own.
@@ -72,7 +72,8 @@ def _narrow(value: Array) -> Array:
 
 def _bind(equation: Any, operands: Sequence[Array], params: dict[str, Any]) -> list[Array]:
     primitive = equation.primitive
-    outputs = primitive.bind(*operands, **primitive.get_bind_params(params))
+    with equation.ctx.manager:
+        outputs = primitive.bind(*operands, **primitive.get_bind_params(params))
     return outputs if primitive.multiple_results else [outputs]
 
 
@@ -130,13 +131,15 @@ def specialize(function: Map, example: Array, narrow: bool) -> Specialized:
     used.update(v for v in program.outvars if isinstance(v, core.Var))
 
     def exact(x: Array) -> Array:
-        return _evaluate(moving, known | {argument: x}, program.outvars)[0]
+        return _evaluate(moving, known | {argument: as_input(argument, x)}, program.outvars)[0]
 
     if not narrow or program.effects:
         return Specialized(lambda: exact(example), exact, None)
     narrowed = {variable: _narrow(value) for variable, value in known.items() if variable in used}
 
     def rough(x: Array) -> Array:
-        return _narrow(_evaluate(moving, narrowed | {argument: x}, program.outvars, narrow=True)[0])
+        return _narrow(
+            _evaluate(moving, narrowed | {argument: as_input(argument, x)}, program.outvars, narrow=True)[0]
+        )
 
     return Specialized(lambda: exact(example), exact, rough)

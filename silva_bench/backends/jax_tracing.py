@@ -1,12 +1,14 @@
 """A function as a jaxpr that is fit to be split between a loop and what comes before it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
 from jax.extend import core
 
 from silva_bench.backends.base import Array
+from silva_bench.backends.jax_loops import vary
 
 
 def _fold_transposes(product: Any, transposed: dict[Any, Any]) -> Any:
@@ -29,6 +31,9 @@ def trace(function: Callable[..., Array], *examples: Array) -> tuple[core.Jaxpr,
     `z @ W.T` is made to read W itself: moved out of a loop, W.T is a copy that costs a dozen products.
     """
     traced = jax.make_jaxpr(function)(*examples)
+    if axes := frozenset().union(*(aval.manual_axis_type.varying for aval in traced.out_avals)):
+        # Inside shard_map, a start that all shards share is followed by points that they do not.
+        traced = jax.make_jaxpr(function)(*vary(examples, axes))
     transposed = {
         equation.outvars[0]: equation.invars[0]
         for equation in traced.eqns
@@ -41,9 +46,26 @@ def trace(function: Callable[..., Array], *examples: Array) -> tuple[core.Jaxpr,
     return traced.jaxpr.replace(eqns=equations), list(traced.consts)
 
 
+def as_input(variable: core.Var, value: Array) -> Array:
+    axes = variable.aval.manual_axis_type.varying
+    return vary(value, axes) if axes else value
+
+
+def evaluate(program: core.Jaxpr, captured: list[Array], *arguments: Array) -> Array:
+    return jax.core.eval_jaxpr(program, captured, *map(as_input, program.invars, arguments))[0]
+
+
+def equations(program: core.Jaxpr) -> Iterator[Any]:
+    """Those of inner programs too."""
+    for equation in program.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from equations(inner)
+
+
 def closure_free(
     function: Callable[..., Array], *examples: Array
 ) -> tuple[Callable[..., Array], list[Array]]:
     """The function with everything that it captures as a first argument, and that argument."""
     program, captured = trace(function, *examples)
-    return lambda captured, *arguments: jax.core.eval_jaxpr(program, captured, *arguments)[0], captured
+    return partial(evaluate, program), captured

@@ -43,7 +43,7 @@ class _Equation:
 
         def scaled_product(vector: Array) -> Array:
             # float16 holds neither a scaled loss's cotangent nor a solver's small corrections.
-            scale = torch.ldexp(vector.new_ones(()), vector.abs().amax(-1, keepdim=True).frexp().exponent - 1)
+            scale = 2.0 ** (vector.abs().amax(-1, keepdim=True).frexp().exponent - 1).to(vector.dtype)
             return product(vector / scale) * scale
 
         def solve(rhs: Array) -> Array:
@@ -151,3 +151,10 @@ def implicit(
     equation = _Equation(function, solve, mode.outside, leaves, escapes, mode.half, saved)
     # A copy, which the caller may change in place.
     return _Implicit.apply(equation, point, value, *captured).clone()
+
+
+def linear_solve(
+    operator: Map, rhs: Array, solve: Callable[[Array], tuple[Array, T]], adjoint: AdjointSolve
+) -> tuple[Array, T]:
+    x, report = detached(lambda: solve(rhs))
+    return implicit(lambda x: rhs - operator(x), x, adjoint, fixed_point=False), report

@@ -10,9 +10,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from silva_bench.backends.base import Array
-from silva_bench.backends.torch_implicit import detached, implicit
+from silva_bench.backends.torch_implicit import detached, implicit, linear_solve
 from silva_bench.backends.torch_products import linearize, vjp
-from silva_bench.backends.torch_settings import rounding_unit, undo_autocast
+from silva_bench.backends.torch_settings import HALF, rounding_unit, undo_autocast
 from silva_bench.backends.torch_specialize import repeat_roughly, replay, replay_pullback, specialize
 from silva_bench.backends.torch_user import as_called, user_function
 
@@ -20,6 +20,7 @@ __all__ = [
     "as_called",
     "detached",
     "implicit",
+    "linear_solve",
     "linearize",
     "repeat_roughly",
     "replay",
@@ -51,8 +52,8 @@ def tree_flatten(tree: Any, like: Any = None) -> tuple[list[Any], Callable[[list
     return list(compress(slots if like is None else structure.flatten_up_to(tree), filled)), rebuild
 
 
-def writes(array: Array) -> int:
-    return 0 if array.is_inference() else array._version
+def is_half(array: Array) -> bool:
+    return array.dtype in HALF
 
 
 def _holds_tensor(values: Any) -> bool:

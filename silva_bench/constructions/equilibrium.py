@@ -8,7 +8,7 @@ from silva_bench.constructions.backward import adjoint_policy
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.layout import NestedLayout
 from silva_bench.solvers.fixed_point import Hints, judge_fixed_point, solve_fixed_point
-from silva_bench.solvers.status import publish
+from silva_bench.solvers.status import no_rows, precision_advice, publish
 
 REMEDY = "Check the inputs, make the map more contractive, raise max_iter, or try solver='newton'."
 
@@ -36,12 +36,13 @@ def find_equilibrium(
 ) -> tuple[EquilibriumResult, Hints]:
     """Also returns what serves further linear solves at that point."""
     layout = NestedLayout(be, "z0", z0, config.anderson_batch_dims)
-    # A copy, so that the result is never z0 itself.
-    start = layout.flatten() * 1
+    start = layout.flatten()
     step = be.user_function(layout.on_rows("the transition's value", f), start)
-    options = config.forward_options(be.rounding_unit(start))
-    supervisor = config.supervisor("forward", REMEDY)
-    if config.backward_mode == "unrolled":
+    options = config.forward_options(be.rounding_unit(layout.leaves[0]))
+    supervisor = config.supervisor("forward", precision_advice(be, options.rounding_unit, start) + REMEDY)
+    if not len(start):
+        z, outcome, hints = step(start), no_rows(be), Hints()
+    elif config.backward_mode == "unrolled":
         hints, alpha = Hints(), config.alpha
         z = be.repeat(config.max_iter, step if alpha == 1 else lambda z: z + alpha * (step(z) - z), start)
         outcome = be.detached(lambda: judge_fixed_point(be, step, start, z, options))
@@ -49,6 +50,10 @@ def find_equilibrium(
     else:
         z, outcome, hints = be.detached(lambda: solve_fixed_point(be, step, be.stop_gradient(start), options))
         z = supervisor.review(be, z, outcome)
-        z = be.implicit(step, z, adjoint_policy(be, config, options.rounding_unit, hints), fixed_point=True)
+        recorded: list[Array] = []
+        adjoint = adjoint_policy(be, config, options.rounding_unit, hints)
+        root, z = z, be.implicit(step, z, adjoint, fixed_point=True, inspect=recorded.append)
+        if recorded:
+            outcome = supervisor.confirm(be, root, recorded[0] - root, outcome, options.rounding_unit)
     rank = hints.inverse and be.from_control(hints.inverse.rank.reshape(layout.batch_shape), z)
     return EquilibriumResult(layout.restore(z), *publish(be, outcome, z, layout.batch_shape), rank), hints

@@ -7,7 +7,7 @@ from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.layout import Layout
 from silva_bench.constructions.validation import require_like, require_real
 from silva_bench.solvers import gmres as krylov
-from silva_bench.solvers.status import Supervisor, publish
+from silva_bench.solvers.status import Outcome, Supervisor, no_rows, publish
 
 
 class LinearResult(NamedTuple):
@@ -40,9 +40,12 @@ def gmres(
     )
     require_real(be, "b", b)
     layout = Layout(b.shape, batch_dims)
-    operator = layout.on_rows(lambda x: require_like(be, "the value of matvec", matvec(x), x))
-    inverse = None if preconditioner is None else layout.on_rows(preconditioner)
     rhs, settings = layout.flatten(b), (tol, max_iter, restart)
+    checked = layout.on_rows(lambda x: require_like(be, "the value of matvec", matvec(x), x))
+    operator = be.user_function(checked, be.xp.zeros_like(rhs))
+    if not len(rhs):
+        return LinearResult(layout.restore(operator(rhs) + rhs), *publish(be, no_rows(be), rhs, (0,)))
+    inverse = None if preconditioner is None else layout.on_rows(preconditioner)
     remedy = "Raise restart or max_iter, or give a preconditioner."
 
     def adjoint(product: Map, cotangent: Array, transposed: bool) -> Array:
@@ -50,7 +53,9 @@ def gmres(
         solved = krylov.gmres(be, lambda v: -product(v), cotangent, *settings, approximate)
         return Supervisor("adjoint", remedy, on_failure).review(be, *solved)
 
-    x, outcome = be.detached(lambda: krylov.gmres(be, operator, rhs, *settings, inverse))
-    x = Supervisor("linear", remedy, on_failure).review(be, x, outcome)
-    x = be.implicit(lambda x: rhs - operator(x), x, adjoint, fixed_point=False)
+    def solve(rhs: Array) -> tuple[Array, Outcome]:
+        x, outcome = krylov.gmres(be, operator, rhs, *settings, inverse)
+        return Supervisor("linear", remedy, on_failure).review(be, x, outcome), outcome
+
+    x, outcome = be.linear_solve(operator, rhs, solve, adjoint)
     return LinearResult(layout.restore(x), *publish(be, outcome, x, layout.batch_shape))

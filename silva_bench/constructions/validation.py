@@ -41,19 +41,29 @@ def require_number(name: str, value: Any, *, positive: bool = False, most: float
 
 
 def require_real(be: Backend, name: str, array: Any, shape: tuple[int | None, ...] | None = None) -> None:
-    """A float32 or float64 array of the framework; None in `shape` stands for any length above zero."""
+    """A float32 or float64 array of the framework; None in `shape` is any length, but zero only first."""
     if not be.is_array(array):
         raise InputError(f"{name} must be an array of this backend, not {type(array).__name__}")
     if array.dtype not in (be.xp.float32, be.xp.float64):
         raise InputError(f"{name} must be float32 or float64, not {array.dtype}")
     if shape is None:
         return
-    sizes = zip(array.shape, shape, strict=False)
+    sizes = enumerate(zip(array.shape, shape, strict=False))
     if array.ndim != len(shape) or not all(
-        size > 0 if wanted is None else size == wanted for size, wanted in sizes
+        size > 0 or not axis if wanted is None else size == wanted for axis, (size, wanted) in sizes
     ):
         wanted = ", ".join("any" if size is None else str(size) for size in shape)
         raise InputError(f"{name} must have shape ({wanted}), not {tuple(array.shape)}")
+
+
+def require_same_dtype(name: str, array: Array, like: Array) -> None:
+    if array.dtype != like.dtype:
+        raise InputError(f"{name} has dtype {array.dtype} where {like.dtype} is in use; give both one dtype")
+
+
+def widen(be: Backend, value: Any) -> Any:
+    """A half-precision array as float32, and anything else as it is."""
+    return be.xp.astype(value, be.xp.float32) if be.is_array(value) and be.is_half(value) else value
 
 
 def require_like(
@@ -66,8 +76,7 @@ def require_like(
     if be.is_array(array):
         array = be.undo_autocast(array, like)
     require_real(be, name, array, tuple(like.shape) if shape is None else shape)
-    if array.dtype != like.dtype:
-        raise InputError(f"{name} has dtype {array.dtype} where {like.dtype} is in use; give both one dtype")
+    require_same_dtype(name, array, like)
     return array
 
 

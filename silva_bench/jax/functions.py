@@ -8,11 +8,12 @@ from silva_bench.backends import Array, Backend, Map, jax_ops
 from silva_bench.constructions import adversarial, datasets, equilibrium, linear
 from silva_bench.errors import InputError
 from silva_bench.interface import bound, documented
+from silva_bench.jax.entry import entry
 
 BACKEND = cast(Backend, jax_ops)
 
-solve_equilibrium = bound(equilibrium.solve_equilibrium, BACKEND, __name__, "solve_equilibrium")
-gmres = bound(linear.gmres, BACKEND, __name__, "gmres")
+solve_equilibrium = entry(bound(equilibrium.solve_equilibrium, BACKEND, __name__, "solve_equilibrium"))
+gmres = entry(bound(linear.gmres, BACKEND, __name__, "gmres"))
 make_linear_ivp_dataset = bound(datasets.linear_ivp, BACKEND, __name__, "make_linear_ivp_dataset")
 make_linear_dae_dataset = bound(datasets.linear_dae, BACKEND, __name__, "make_linear_dae_dataset")
 

@@ -11,12 +11,13 @@ import jax.numpy as jnp
 
 from silva_bench import constructors
 from silva_bench.backends import Array, Backend, Map
-from silva_bench.constructions import adversarial, layers, physics
+from silva_bench.constructions import adversarial, factor, layers, physics
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.dae import Integrator
 from silva_bench.constructions.graph import graph_config
 from silva_bench.constructions.validation import build_settings, require_layer_size, require_like
-from silva_bench.interface import documented, with_options
+from silva_bench.interface import documented, solving, with_options
+from silva_bench.jax.entry import entry
 from silva_bench.jax.functions import BACKEND, require_key
 
 T = TypeVar("T")
@@ -54,6 +55,11 @@ class Linear(eqx.nn.Linear):
         return product if self.bias is None else product + self.bias.astype(x.dtype)
 
 
+@entry
+def _physics_loss(layer: layers.PhysicsLayer, *arguments: Any) -> physics.PhysicsLoss:
+    return layer._physics().loss(*arguments)
+
+
 def _on_batches(readout: Any) -> Any:
     """Equinox's own layers take one vector at a time."""
     return jax.vmap(readout) if type(readout) in (eqx.nn.Linear, eqx.nn.MLP, eqx.nn.Sequential) else readout
@@ -76,6 +82,7 @@ class DefaultTransition(eqx.Module):
 
 @documented
 @_called_as_forward
+@solving(layers.PhysicsLayer, entry)
 class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
     transition: Any
     readout: Any
@@ -118,16 +125,18 @@ class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
         if probes is None and shape is not None:
             probes = jax.random.rademacher(require_key(key, "the Hutchinson probes"), shape, times.dtype)
         weights = physics_weight, jacobian_weight
-        return self._physics().loss(times, dynamics, initial_time, initial_state, weights, probes)
+        return _physics_loss(self, times, dynamics, initial_time, initial_state, weights, probes)
 
 
 @documented
 @_called_as_forward
+@solving(layers.DAELayer, entry)
 class SILVAImplicitDAEStep(constructors.DAEStep, Module):
     integrator: Integrator = eqx.field(static=True)
 
 
 @documented
+@solving(factor.Factor, entry, but=("supports_polarity", "residual", "energy"))
 class DEQFactor(constructors.Factor, Module):
     cell: Any
     initial_guess: Any
@@ -189,6 +198,7 @@ class SILVAGraphConvectionDiffusion(layers.GraphTransitionLayer, Module):
 
 @documented
 @_called_as_forward
+@solving(layers.GraphLayer, entry)
 class SILVAPhysicsGuidedGraphDEQ(layers.GraphLayer, Module):
     transition: Any
     readout: Any
@@ -233,6 +243,7 @@ class SILVABurgMirrorTransition(layers.BurgLayer, Module):
 
 @documented
 @_called_as_forward
+@solving(layers.MirrorLayer, entry)
 class SILVAPoissonMirrorEquilibrium(constructors.MirrorEquilibrium, Module):
     transition: Any
     config: SolverConfig = eqx.field(static=True)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -12,19 +12,25 @@ from silva_bench.backends import Array, Backend
 from silva_bench.errors import ConvergenceError, ConvergenceWarning
 
 FAILURE_MODES = ("raise", "warn", "ignore")
+RECORDED_SLACK = 10
+"""One more evaluation may raise a residual this many times, as a power iteration inside the function does."""
+CHANGED_REMEDY = "Keep the function the same from call to call, with gradients enabled or not."
 
 
 class Status(IntEnum):
+    """How a row's solve ended."""
+
     CONVERGED = 0
     MAX_ITER = 1
     STALLED = 2
     NON_FINITE = 3
     SINGULAR = 4
     DRIFTING = 5
+    CHANGED = 6
 
 
 # NumPy takes twenty times as long to compare with an enum member.
-CONVERGED, MAX_ITER, STALLED, NON_FINITE, SINGULAR, DRIFTING = map(int, Status)
+CONVERGED, MAX_ITER, STALLED, NON_FINITE, SINGULAR, DRIFTING, CHANGED = map(int, Status)
 
 _CAUSES = {
     Status.MAX_ITER: "the iteration budget ran out",
@@ -32,6 +38,7 @@ _CAUSES = {
     Status.NON_FINITE: "the residual is NaN or infinite: an input is, or the iteration diverged",
     Status.SINGULAR: "the constraint's Jacobian in the algebraic state is singular, so the index is above 1",
     Status.DRIFTING: "the state still drifts: there is no solution, or this precision cannot locate it",
+    Status.CHANGED: "the function that was recorded for the gradient is not the one that was solved",
 }
 
 
@@ -69,6 +76,21 @@ class Supervisor:
             return be.guard(value, (outcome.status != CONVERGED).any(), self._raise, *outcome)
         return value
 
+    def confirm(self, be: Backend, root: Array, residual: Array, outcome: Outcome, unit: float) -> Outcome:
+        """Fail the converged rows whose `residual` in the evaluation that is differentiated is far larger."""
+        found, size = (be.to_control(be.xp.max(abs(array), axis=1)) for array in (residual, root))
+        allowed = RECORDED_SLACK * (outcome.residual + unit * size.max()) + unit**0.5 * size
+        changed = (outcome.status == CONVERGED) & ~(found <= allowed)
+        if not changed.any():
+            return outcome
+        where = be.control.where
+        outcome = outcome._replace(
+            status=where(changed, CHANGED, outcome.status).astype("int32"),
+            residual=where(changed, found, outcome.residual),
+        )
+        replace(self, remedy=CHANGED_REMEDY).review(be, root, outcome)
+        return outcome
+
     def _listen(self, status: Array, residual: Array, iterations: Array) -> None:
         converged = status == CONVERGED
         if self.monitor is not None:
@@ -87,6 +109,21 @@ class Supervisor:
             f"{residual[row]:.3g} after {iterations[row]} iterations: {_CAUSES[Status(status[row])]}. "
             f"{self.remedy}"
         )
+
+
+def no_rows(be: Backend) -> Outcome:
+    """The outcome for an empty batch."""
+    return Outcome(*(be.control.zeros(0, dtype) for dtype in ("int32", "float32", "int32")))
+
+
+def precision_advice(be: Backend, rounding_unit: float, like: Array) -> str:
+    """What to say first about a failure, if the function rounds more coarsely than its solver."""
+    if rounding_unit <= be.xp.finfo(like.dtype).eps:
+        return ""
+    return (
+        f"Half precision, autocast or TF32 may round the function to {rounding_unit:.0e} of its terms; "
+        "if that is the cause, raise tol or run it in full precision. "
+    )
 
 
 def publish(

@@ -39,17 +39,3 @@ def entry(function: Callable[P, T], *, keeps_autocast: bool = False) -> Callable
         return run(function, keeps_autocast, arguments, keywords)
 
     return public
-
-
-def solving(
-    construction: type, *, but: tuple[str, ...] = (), keeps_autocast: bool = False
-) -> Callable[[T], T]:
-    """Make an `entry` of each public method that a module takes from `construction`."""
-
-    def decorate(module: T) -> T:
-        for name, method in vars(construction).items():
-            if callable(method) and not name.startswith("_") and name not in but:
-                setattr(module, name, entry(method, keeps_autocast=keeps_autocast))
-        return module
-
-    return decorate

@@ -1,6 +1,7 @@
 """The constructions that hold parameters or settings, as `torch.nn.Module`s."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -12,8 +13,8 @@ from silva_bench.constructions import adversarial, factor, layers, physics
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.graph import graph_config
 from silva_bench.constructions.validation import build_settings, require_layer_size, require_like
-from silva_bench.interface import documented, with_options
-from silva_bench.torch.entry import entry, solving
+from silva_bench.interface import documented, solving, with_options
+from silva_bench.torch.entry import entry
 from silva_bench.torch.functions import BACKEND
 
 
@@ -45,7 +46,7 @@ class DefaultTransition(nn.Module):
 
 
 @documented
-@solving(layers.PhysicsLayer)
+@solving(layers.PhysicsLayer, entry)
 class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
     @with_options(physics.PhysicsSettings)
     def __init__(
@@ -77,13 +78,13 @@ class SILVAPhysicsInformedEquilibrium(layers.PhysicsLayer, Module):
 
 
 @documented
-@solving(layers.DAELayer)
+@solving(layers.DAELayer, entry)
 class SILVAImplicitDAEStep(constructors.DAEStep, Module):
     pass
 
 
 @documented
-@solving(factor.Factor, but=("supports_polarity",))
+@solving(factor.Factor, entry, but=("supports_polarity", "residual", "energy"))
 class DEQFactor(constructors.Factor, Module):
     pass
 
@@ -124,7 +125,7 @@ class SILVAGraphConvectionDiffusion(layers.GraphTransitionLayer, Module):
 
 
 @documented
-@solving(layers.GraphLayer, keeps_autocast=True)
+@solving(layers.GraphLayer, partial(entry, keeps_autocast=True))
 class SILVAPhysicsGuidedGraphDEQ(layers.GraphLayer, Module):
     def __init__(
         self,
@@ -165,6 +166,6 @@ class SILVABurgMirrorTransition(layers.BurgLayer, Module):
 
 
 @documented
-@solving(layers.MirrorLayer)
+@solving(layers.MirrorLayer, entry)
 class SILVAPoissonMirrorEquilibrium(constructors.MirrorEquilibrium, Module):
     default_transition = SILVABurgMirrorTransition

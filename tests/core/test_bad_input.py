@@ -33,7 +33,7 @@ CASES = {
     "float32 or float64, not .*int32": lambda on: on.api.solve_equilibrium(abs, ones(on, 2, dtype="int32")),
     "not .*complex64": lambda on: on.api.solve_equilibrium(abs, ones(on, 2, dtype="complex64")),
     "array of this backend": lambda on: on.api.solve_equilibrium(abs, [1.0]),
-    "state is empty": lambda on: on.api.solve_equilibrium(abs, ones(on, 0, 2)),
+    "state is empty": lambda on: on.api.solve_equilibrium(abs, ones(on, 2, 0)),
     r"transition's value must have shape \(2, 1\)": lambda on: on.api.solve_equilibrium(
         lambda z: z[:, 0], ones(on, 2, 1)
     ),
