@@ -16,7 +16,7 @@ from silva_bench.backends.base import Array, Map
 from silva_bench.backends.jax_loops import vary, varying_axes
 
 _shared = core.Primitive("silva_shared")
-"""The identity on a value that is the same on every shard, though its type says that it varies over `axes`."""
+"""The identity on a value that is the same on every shard, though typed as varying over `axes`."""
 
 
 def _without_axes(aval: Any, axes: frozenset[str]) -> Any:

@@ -1,4 +1,4 @@
-"""Control flow that also holds inside `shard_map`, where a value's type names the axes that it varies over."""
+"""Control flow that also holds inside `shard_map`, where a type names the axes that it varies over."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -34,7 +34,7 @@ class _VariesMore(Exception):
 
 
 def _with_one_type(axes: frozenset[str], build: Callable[[Callable[[Any], Any]], T], diverges: bool) -> T:
-    """`build(unify)`, where `unify` makes values vary over the fewest axes that cover all that it is given."""
+    """`build(unify)`, where `unify` makes values vary over the fewest axes that cover them all."""
 
     def unify(tree: Any) -> Any:
         if not varying_axes(tree) <= axes:

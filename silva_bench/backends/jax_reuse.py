@@ -51,7 +51,7 @@ def _numbers_as_constants(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[Any]]:
 
 
 class _Call:
-    """`compute(leaves)`, where some leaves are arrays, some are the user's functions, and the rest are fixed."""
+    """`compute(leaves)`, whose leaves are arrays, the user's functions, or fixed values."""
 
     def __init__(self, compute: Callable[[list[Any]], Any], leaves: list[Any], functions: list[int]) -> None:
         self.compute, self.leaves, self.functions = compute, leaves, functions

@@ -1,6 +1,6 @@
 """A solve on a mesh with explicit axes, where an array's sharding is part of its type.
 
-The solver's own arrays are left to the compiler, as on automatic axes. The user's functions keep explicit types.
+The solver's arrays are left to the compiler, on automatic axes. The user's functions keep explicit types.
 """
 
 from collections.abc import Callable
@@ -26,7 +26,7 @@ def explicit_mesh(tree: Any) -> AbstractMesh | None:
 
 
 class Boundary:
-    """Casts between the two kinds of axes. An array is sharded like the last one seen of its shape or length."""
+    """Casts between the two kinds of axes. An array is sharded like the last of its shape or length."""
 
     def __init__(self, mesh: AbstractMesh) -> None:
         self.explicit = mesh

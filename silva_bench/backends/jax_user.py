@@ -1,4 +1,4 @@
-"""A user's function as a solver may call it: traced once, so that every loop and derivative has the same one."""
+"""A user's function as a solver may call it: traced once, so that every loop and derivative agrees."""
 
 import jax
 
@@ -17,8 +17,8 @@ def _require_no_waiting(program: jax.extend.core.Jaxpr, axes: frozenset[str]) ->
             names = jax.tree.leaves([equation.params.get("axes"), equation.params.get("axis_name")])
             if axes.intersection(names):
                 raise InputError(
-                    f"inside shard_map each shard stops by itself, so the function's {equation.primitive.name} "
-                    "would wait forever; shard the batch under jit, without shard_map"
+                    f"inside shard_map each shard stops by itself, so {equation.primitive.name} in the "
+                    "function would wait forever; shard the batch under jit, without shard_map"
                 )
 
 

@@ -30,7 +30,7 @@ def _solver_settings() -> Iterator[None]:
 
 
 def _is_users_function(node: Any) -> bool:
-    """Our layers and Equinox's are pytrees of all that they depend on; any other callable may capture more."""
+    """Our layers and Equinox's are pytrees of all that they depend on; other callables may capture more."""
     known = isinstance(node, eqx.Module) and (
         hasattr(node, "backend") or type(node).__module__.startswith((str(__package__), "equinox.nn"))
     )
@@ -73,7 +73,7 @@ def _run(function: Callable[..., T], arguments: Any, keywords: Any) -> T:
 
 
 def entry(function: Callable[P, T]) -> Callable[P, T]:
-    """`function`, fit for any of JAX's settings and meshes, and compiled once if it is called outside `jit`."""
+    """`function`, fit for any of JAX's settings and meshes, and compiled once if called outside `jit`."""
 
     @wraps(function)
     def public(*arguments: P.args, **keywords: P.kwargs) -> T:
