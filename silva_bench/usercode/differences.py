@@ -1,120 +1,122 @@
-"""Slopes of a function of one variable with their error, and how rough the function is.
+"""Slopes of a loss by central differences, each with its own uncertainty, in steps sized entry by entry."""
 
-A `Line` maps a step to one value per loss term, NaN where it cannot be evaluated.
-"""
-
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from itertools import takewhile
-from math import comb
+from typing import NamedTuple
 
 import numpy as np
 
-Line = Callable[[float], np.ndarray]
+from silva_bench.frameworks.models import Blocks
 
-STEP_RATIO = 2.5
-_ORDER = 7
-_SEARCH_BUDGET = 400
-
-
-@dataclass
-class Ladder:
-    """Central differences at ever smaller steps."""
-
-    line: Line
-    centre: np.ndarray
-    first_step: float
-    above: list[np.ndarray] = field(default_factory=list)
-    below: list[np.ndarray] = field(default_factory=list)
-
-    @property
-    def next_step(self) -> float:
-        return self.first_step / STEP_RATIO ** len(self.above)
-
-    def descend(self) -> None:
-        step = self.next_step
-        self.below.append(self.line(-step) - self.centre)
-        self.above.append(self.line(step) - self.centre)
-
-    def largest_change(self) -> np.ndarray:
-        return np.fmax.reduce(np.abs(self.above + self.below), initial=0.0)
-
-    def first_change(self) -> np.ndarray:
-        return np.nan_to_num(np.minimum(np.abs(self.above[0]), np.abs(self.below[0])))
-
-    def on_kink(self) -> np.ndarray:
-        """Whether the left and right slopes stay as far apart down to the smallest step."""
-        gaps = np.add(self.above[-3:], self.below[-3:]) * STEP_RATIO ** np.arange(3)[:, None]
-        return np.ptp(gaps, axis=0) < 0.2 * np.abs(gaps[0])
-
-    def slope(self, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The most certain Richardson extrapolation over three steps in a row, and its error."""
-        steps = self.first_step / STEP_RATIO ** np.arange(len(self.above))[:, None]
-        above, below = np.array(self.above), np.array(self.below)
-        once = _extrapolate((above - below) / (2 * steps), 2)
-        slopes = _extrapolate(once, 4)
-        # Half the gap between the left and right slopes: it goes to zero unless there is a kink.
-        kink = _extrapolate(_extrapolate((above + below) / (2 * steps), 1), 3)
-        errors = np.abs(np.diff(once, axis=0)) + np.abs(kink) + noise / steps[2:]
-        errors = np.where(np.isfinite(errors), errors, np.inf)
-        # Coarse steps can agree with each other and miss fine structure: finer ones overrule them.
-        for level in range(len(slopes) - 1):
-            gaps = np.abs(slopes[level + 1 :] - slopes[level]) - 3 * errors[level + 1 :]
-            errors[level] = np.fmax(errors[level], np.fmax.reduce(gaps))
-        best, terms = errors.argmin(axis=0), np.arange(len(self.centre))
-        return slopes[best, terms], errors[best, terms]
+_STEP_RATIO = 8
+_LARGEST_STEP = 0.05
+_SMALLER_STEPS = 4
+_SIZE_NEAR_ZERO = 0.1
+"""The size given to a block that is all but zero, such as a new bias."""
+_ALL_BUT_ZERO = 1e-12
+_LARGEST_REACH = 1e5
+"""The largest size of an entry, over its value: a first step then moves it by a twentieth of that value."""
 
 
-def _extrapolate(values: np.ndarray, order: int) -> np.ndarray:
-    return values[1:] + np.diff(values, axis=0) / (STEP_RATIO**order - 1)
+def entry_sizes(point: Blocks, gradient: Blocks, value: float) -> Blocks:
+    """How far each entry moves in a unit step: the typical size in its block, unless it is in smaller units.
 
-
-def noise_level(line: Line, radius: float) -> np.ndarray:
-    """High differences cancel a smooth function and leave its noise, here at its own height."""
-    values = np.array([line(step) for step in np.linspace(-radius, radius, 2 * _ORDER + 2)])
-    spikes = np.abs(np.diff(values, _ORDER, axis=0)) / comb(_ORDER - 1, _ORDER // 2)
-    return np.where(np.isfinite(spikes), spikes, 0.0).max(axis=0)
-
-
-def hidden_bias(line: Line, term: int, nearest: float, farthest: float, enough: float) -> float:
-    """How far the slope at 0 may be off because a solver inside `line` stops early.
-
-    Such a value is smooth between changes of the iteration count, so small steps see nothing. Its error
-    is a sawtooth, whose slope is about one jump over the distance between jumps. This halves the stretch
-    that looks most like a jump, again and again: curvature and kinks fade, a jump does not. It stops once
-    the bias is below `enough`. Jumps closer than `nearest` count as being that far away;
-    forward steps end at `farthest`.
+    An entry is in small units, and not just near zero, if a typical step would change the loss by far more
+    than scaling any one entry does.
     """
-    outward = np.geomspace(nearest, 3.5, 40)
-    # A solve that fails spends its whole budget, and yet larger weights would only fail again.
-    forward = takewhile(lambda step: step < 1 or np.isfinite(line(step)[term]), outward[outward < farthest])
-    steps = np.array([*-outward[::-1], 0.0, *forward])
-    for _ in range(_SEARCH_BUDGET):
-        middles = (steps[1:] + steps[:-1]) / 2
-        values = np.array([line(step)[term] for step in steps])
-        # Smaller weights shrink the jumps too.
-        heights = _jump_heights(steps, values) * np.exp(-1.5 * np.minimum(middles, 0))
-        biases = 30 * heights / np.clip(np.abs(middles), nearest, 0.3)
-        worst = int(biases.argmax())
-        width = steps[worst + 1] - steps[worst]
-        if width < 0.01 and middles[worst] > 1 and heights[worst] > 0.03 * abs(values[worst]):
-            # Far larger weights bring other roots or none, which says nothing about the tolerance.
-            steps = steps[steps < middles[worst] - 0.3]
-        elif width < 1e-10 or biases[worst] < enough:
-            break
-        else:
-            steps = np.insert(steps, worst + 1, middles[worst])
-    return float(biases[worst])
+    largest_effect = max(0.01 * abs(value), *(np.abs(point[name] * gradient[name]).max() for name in point))
+    sizes = {}
+    for name, block in point.items():
+        typical = np.sqrt(np.mean(block**2))
+        typical = typical if typical > _SIZE_NEAR_ZERO**3 else _SIZE_NEAR_ZERO
+        felt = (
+            np.nan_to_num(largest_effect / np.abs(gradient[name]), nan=np.inf) if largest_effect else np.inf
+        )
+        # A wrong gradient may hide how much an entry is felt, so only one that is all but zero moves freely.
+        reach = np.where(np.abs(block) > _ALL_BUT_ZERO, _LARGEST_REACH * np.abs(block), np.inf)
+        sizes[name] = np.minimum(typical, np.clip(felt, np.abs(block), reach))
+    return sizes
 
 
-def _jump_heights(steps: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each interval, the jump that would explain the divided differences around it."""
-    heights = np.full(len(steps) - 1, np.nan)
-    for half in (2, 3, 4):
-        nodes = np.lib.stride_tricks.sliding_window_view(steps, 2 * half)
-        weights = 1 / (nodes[:, :, None] - nodes[:, None, :] + np.eye(2 * half)).prod(axis=2)
-        windows = np.lib.stride_tricks.sliding_window_view(values, 2 * half)
-        found = (weights * (windows - windows[:, [half]])).sum(axis=1) / weights[:, half:].sum(axis=1)
-        inner = slice(half - 1, len(heights) - half + 1)
-        heights[inner] = np.fmin(heights[inner], np.abs(found))
-    return np.nan_to_num(heights, posinf=0.0)
+class Slope(NamedTuple):
+    value: float
+    uncertainty: float
+
+
+class LossProbe:
+    """`function` around `point`. `resolution` is the relative rounding in its values."""
+
+    def __init__(self, function: Callable[[Blocks], float], point: Blocks, resolution: float) -> None:
+        self._function, self._point = function, point
+        self.centre = function(point)
+        self.has_moved = False
+        self._rounding = resolution * abs(self.centre)
+        # In float64, small enough that few ReLUs switch and no solver takes another iteration.
+        self._first_step = resolution**0.4
+        self._is_smooth: bool | None = None
+        """Whether two steps agreed the first time. One step is then enough wherever it shows no kink."""
+
+    def change(self, direction: Blocks, step: float) -> float:
+        moved = {name: self._point[name] + step * shift for name, shift in direction.items()}
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                change = self._function(self._point | moved) - self.centre
+        except Exception:  # A step may leave the region where the user's solver converges.
+            change = np.nan
+        self.has_moved |= change != 0
+        return change
+
+    def curvature(self, direction: Blocks) -> float:
+        """The smaller of two estimates, since a jump in the loss would pass for a large one."""
+        steps = (self._first_step**0.5, self._first_step**0.5 / _STEP_RATIO)
+        found = [
+            abs(self.change(direction, step) + self.change(direction, -step)) / step**2 for step in steps
+        ]
+        return float(np.nan_to_num(np.min(found), posinf=0))
+
+    def slope(self, direction: Blocks, claim: float, accuracy: float) -> Slope:
+        """Try other steps until the uncertainty is below `accuracy`, or small beside the gap from `claim`."""
+        table: dict[int, tuple[float, float]] = {}
+
+        def at(level: int) -> tuple[float, float]:
+            """The central slope, and half the gap between the right and left slopes."""
+            if level not in table:
+                step = self._first_step * _STEP_RATIO**level
+                above, below = self.change(direction, step), self.change(direction, -step)
+                table[level] = (above - below) / (2 * step), (above + below) / (2 * step)
+            return table[level]
+
+        def from_two_steps(level: int) -> Slope:
+            (coarse, coarse_gap), (fine, fine_gap) = at(level + 1), at(level)
+            # Curvature shrinks with the step, and a kink or noise does not.
+            roughness = abs(fine_gap - coarse_gap / _STEP_RATIO) + self._rounding_at(level)
+            return Slope(fine, float(np.nan_to_num(abs(coarse - fine) + roughness, nan=np.inf)))
+
+        def decides(found: Slope) -> bool:
+            return found.uncertainty <= max(accuracy, 0.05 * abs(found.value - claim))
+
+        best = Slope(at(0)[0], abs(at(0)[1]) + self._rounding_at(0))
+        if self._is_smooth and decides(best):
+            return best
+        best = from_two_steps(0)
+        if self._is_smooth is None:
+            self._is_smooth = best.uncertainty <= max(accuracy, 1e-4 * abs(best.value))
+        # Larger steps help against noise.
+        for level in range(1, int(np.log(_LARGEST_STEP / self._first_step) / np.log(_STEP_RATIO))):
+            if decides(best) or not (found := from_two_steps(level)).uncertainty < 2 * best.uncertainty:
+                break
+            if found.uncertainty < best.uncertainty:
+                best = found
+        # Smaller ones help against curvature, nearby kinks and jumps, until rounding hides the step.
+        for level in range(-1, -_SMALLER_STEPS - 1, -1):
+            if (
+                decides(best)
+                or abs((found := from_two_steps(level)).value - best.value) > 10 * best.uncertainty
+            ):
+                break
+            if found.uncertainty < best.uncertainty / 2:
+                best = found
+        return best if np.any(list(table.values())) else Slope(0.0, best.uncertainty * bool(claim))
+
+    def _rounding_at(self, level: int) -> float:
+        return self._rounding / (self._first_step * _STEP_RATIO**level)

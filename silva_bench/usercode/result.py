@@ -1,9 +1,16 @@
 """What `check_gradient` and `check_transition` return."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from silva_bench.records import Verdict
+
+
+def worst_verdict(verdicts: Iterable[Verdict | None]) -> Verdict:
+    seen = set(verdicts)
+    return next((worst for worst in (Verdict.FAIL, Verdict.INCONCLUSIVE) if worst in seen), Verdict.PASS)
 
 
 @dataclass(frozen=True, repr=False)
@@ -11,14 +18,10 @@ class CheckResult:
     """Rows of one dataclass type, each with a `verdict` (None for a plain measurement) and a `message`."""
 
     rows: tuple[Any, ...]
-    error: float = float("nan")
-    cosine: float = float("nan")
-    cause: str | None = None
 
     @property
     def verdict(self) -> Verdict:
-        seen = {row.verdict for row in self.rows}
-        return next((worst for worst in (Verdict.FAIL, Verdict.INCONCLUSIVE) if worst in seen), Verdict.PASS)
+        return worst_verdict(row.verdict for row in self.rows)
 
     @property
     def ok(self) -> bool:
@@ -47,7 +50,28 @@ class CheckResult:
         table["verdict"] = [row.verdict or "" for row in self.rows]
         lines = table.to_string(index=False, na_rep="", float_format=_number).splitlines()
         notes = [f"{mark} {message}" for message, mark in marks.items()]
-        return "\n".join([*map(str.rstrip, lines), *notes, f"verdict: {self.verdict}"])
+        return "\n".join([*map(str.rstrip, lines), *notes, self._conclusion()])
+
+    def _conclusion(self) -> str:
+        return f"verdict: {self.verdict}"
+
+
+@dataclass(frozen=True, repr=False)
+class GradientResult(CheckResult):
+    """`error`, `cosine` and `cause` are those of the worst term."""
+
+    error: float = math.nan
+    """The gradient's distance from the true one, as a relative 2-norm over all parameters."""
+    cosine: float = math.nan
+    """Of the angle between the two."""
+    cause: str | None = None
+    """On a failure: "forward-solve", "adjoint-solve", "approximation", "no-equilibrium" or "fault"."""
+
+    def _conclusion(self) -> str:
+        figures = f"error {self.error:.2g}, cosine {self.cosine:.3f}" + f", cause: {self.cause}" * bool(
+            self.cause
+        )
+        return super()._conclusion() + f" ({figures})" * (not math.isnan(self.error))
 
 
 def _number(value: float) -> str:

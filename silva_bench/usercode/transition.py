@@ -1,6 +1,6 @@
 """`check_transition`: whether a user's map makes a sound equilibrium layer, and at what cost."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,14 @@ import numpy as np
 from silva_bench.checks import bounds
 from silva_bench.constructions.validation import require_count
 from silva_bench.errors import InputError
+from silva_bench.frameworks.models import bind_loss
 from silva_bench.records import MAX_SEED, Verdict
-from silva_bench.usercode.gradient import check_gradient
-from silva_bench.usercode.losses import bind_loss, framework_of, require_checkable
+from silva_bench.usercode.gradient import GradientRow, judge
+from silva_bench.usercode.nesting import Array, to_numpy
+from silva_bench.usercode.progress import progress
 from silva_bench.usercode.result import CheckResult
-from silva_bench.usercode.specimen import Array, Specimen, to_numpy
 from silva_bench.usercode.spectrum import radius_and_norm
+from silva_bench.usercode.under_test import TransitionUnderTest
 
 SOLVERS = ("auto", "picard", "anderson", "broyden", "newton_krylov")
 # The dense derivative holds one square matrix for each row.
@@ -49,12 +51,12 @@ class TransitionRow:
 
 
 def check_transition(
-    transition: Callable[..., Array],
-    state: Array,
-    inputs: Array,
+    transition: Callable[..., Any],
+    state: Any,
+    inputs: Any,
     *extra: Any,
     independent_rows: bool = True,
-    readout: Callable[[Array], Array] | None = None,
+    readout: Callable[[Any], Array] | None = None,
     dynamics: Callable[[Array, Array], Array] | None = None,
     tol: float | None = None,
     max_iter: int = 5000,
@@ -62,10 +64,22 @@ def check_transition(
 ) -> CheckResult:
     """Examine the equilibrium of `transition(state, inputs, *extra)`, solved from `state`.
 
-    `inputs` are the times (M, 1) or any other floating-point source. Pass `independent_rows=False` for a
-    map that is meant to mix the first axis, such as one on a graph. With `dynamics(times, readout(z))`
-    the equation's residual is reported too. `tol` is 1e-11 in float64 and 1e-5 in float32 unless given.
     Parameters, their `.grad`, buffers and random generators are left as they were.
+
+    Args:
+        transition: A function or module that returns the next state.
+        state: An array, or nested tuples, lists and dicts of arrays of one dtype.
+        inputs: The times (M, 1) or any other source, which may be nested too.
+        *extra: Handed on to `transition`.
+        independent_rows: False for a map that is meant to mix the first axis, such as one on a graph.
+        readout: From the state to the prediction, for `dynamics`.
+        dynamics: With `dynamics(times, prediction)`, the equation's residual is reported too.
+        tol: Of every solve: 1e-11 in float64 and 1e-5 in float32 unless given.
+        max_iter: The budget of every solve.
+        seed: Picks the random directions.
+
+    Returns:
+        The verdict, and a row for each check and measurement.
     """
     for name, function in (("transition", transition), ("readout", readout), ("dynamics", dynamics)):
         if not callable(function) and (name == "transition" or function is not None):
@@ -73,31 +87,29 @@ def check_transition(
     if not isinstance(independent_rows, bool):
         raise InputError(f"independent_rows must be True or False, not {independent_rows!r}")
     require_count("seed", seed, least=0, most=MAX_SEED)
-    for name, array in (("state", state), ("inputs", inputs)):
-        if not hasattr(array, "dtype") or framework_of(array) != framework_of(state):
-            raise InputError(f"{name} must be one array, of the transition's framework")
-        require_checkable(name, array)
-        if not np.isfinite(to_numpy(array)).all() or 0 in array.shape:
-            raise InputError(f"{name} is empty or holds NaN or infinity")
-    specimen = Specimen(transition, state, inputs, extra, independent_rows, tol, max_iter, seed)
-    if dynamics and not specimen.has_times:
+    cell = TransitionUnderTest(transition, state, inputs, extra, independent_rows, tol, max_iter, seed)
+    if dynamics and not cell.has_times:
         raise InputError(
-            f"with dynamics, inputs are the times, one row each, not shape {tuple(inputs.shape)}"
+            f"with dynamics, inputs are the times, one row each, not shape {tuple(cell.inputs.shape)}"
         )
     rows: list[TransitionRow] = []
-    # Binding is what restores buffers and generators.
-    with bind_loss(lambda _: 0.0, (transition, readout, inputs)):
+    with progress("check_transition") as show, cell.tools.preserved(transition, readout, dynamics, extra):
         for stage in (_shape, _determinism, _independence):
-            rows += stage(specimen)
+            rows += stage(cell)
             if any(row.verdict is Verdict.FAIL for row in rows):
                 return CheckResult(tuple(rows))
-        root, solves = _convergence(specimen)
+        root, solves = _convergence(cell, show)
         rows += solves
         if root is not None:
-            rows += _jacobian(specimen, root, seed)
-            rows += _contraction(specimen, root)
-            rows += _derivative(specimen, root, readout, dynamics)
-            rows += _policies(specimen)
+            stages = {
+                "the Jacobian": _jacobian(cell, root),
+                "the spectrum": _contraction(cell, root),
+                "the derivative of the root": _derivative(cell, root, readout, dynamics),
+                "the backward policies": _policies(cell),
+            }
+            for name, found in stages.items():
+                show(name)
+                rows += found
     return CheckResult(tuple(rows))
 
 
@@ -108,62 +120,82 @@ def _held(check: str, quantity: str, value: float, bound: float, message: str, *
     )
 
 
-def _shape(specimen: Specimen) -> Iterator[TransitionRow]:
-    # Copies, in case the transition writes to them.
-    state, inputs = specimen.state + 0, specimen.inputs + 0
-    image, backend = specimen.step(state, inputs), specimen.backend
-    message = ""
-    if not backend.is_array(image):
-        message = f"The transition returns a {type(image).__name__}, not one {specimen.framework} array."
-    elif backend.writes(state) or backend.writes(inputs):
-        message = "The transition writes to its arguments. Replace the in-place operation."
-    elif (image.shape, image.dtype) != (state.shape, state.dtype):
-        message = f"The state {state.dtype} {tuple(state.shape)} becomes {image.dtype} {tuple(image.shape)}."
-    elif not np.isfinite(to_numpy(image)).all():
-        message = "The transition gives NaN or infinity at the given state."
+def _shape(cell: TransitionUnderTest) -> Iterator[TransitionRow]:
+    message = next(_shape_faults(cell), "")
     yield TransitionRow(
         "shape", "shape and dtype kept", Verdict.FAIL if message else Verdict.PASS, message=message
     )
 
 
-def _determinism(specimen: Specimen) -> Iterator[TransitionRow]:
-    state = specimen.nudged(specimen.state)
-    first, *others = (to_numpy(specimen.step(state)) for _ in range(3))
+def _shape_faults(cell: TransitionUnderTest) -> Iterator[str]:
+    tools, before = cell.tools, cell.state_packing.arrays
+    # Copies, in case the transition writes to them.
+    arguments = cell.state_packing.unpack(cell.state + 0), cell.input_packing.unpack(cell.inputs + 0)
+    given = [
+        leaf
+        for leaf in tools.flatten(arguments)[0].values()
+        if tools.is_array(leaf) and not tools.was_written(leaf)
+    ]
+    after = tools.flatten(cell.transition(*arguments, *cell.extra))[0]
+    if any(map(tools.was_written, given)):
+        yield "The transition writes to its arguments. Replace the in-place operation."
+    if after.keys() != before.keys():
+        yield f"The transition takes {_layout(before)} and returns {_layout(after)}."
+    for path, old in before.items():
+        new = after[path]
+        if not tools.is_array(new):
+            yield f"The transition returns a {type(new).__name__} as state{path}, not an array."
+        if (new.shape, new.dtype) != (old.shape, old.dtype):
+            yield f"The state{path} {old.dtype} {tuple(old.shape)} becomes {new.dtype} {tuple(new.shape)}."
+        if not np.isfinite(to_numpy(new)).all():
+            yield "The transition gives NaN or infinity at the given state."
+
+
+def _layout(leaves: dict[str, Any]) -> str:
+    return ", ".join(f"state{path}" for path in leaves) or "nothing"
+
+
+def _determinism(cell: TransitionUnderTest) -> Iterator[TransitionRow]:
+    state = cell.shifted(cell.state)
+    first, *others = (to_numpy(cell.step(state)) for _ in range(3))
     change = max(bounds.relative_error(other, first) for other in others)
     message = "Identical calls differ. Use evaluation mode, or hold the dropout mask fixed during a solve."
-    yield _held("determinism", "change between calls", change, specimen.bound(0.0), message)
+    yield _held("determinism", "change between calls", change, cell.bound(0.0), message)
 
 
-def _independence(specimen: Specimen) -> Iterator[TransitionRow]:
+def _independence(cell: TransitionUnderTest) -> Iterator[TransitionRow]:
     """Any two row numbers differ in some bit, so moving the rows bit by bit tries every pair."""
-    state, inputs = specimen.nudged(specimen.state), specimen.inputs
-    if not specimen.independent_rows or len(state) < 2:
+    state, inputs = cell.shifted(cell.state), cell.inputs
+    if not cell.independent_rows or len(state) < 2:
         return
-    before, leaks = to_numpy(specimen.step(state)), []
+    before, leaks = to_numpy(cell.step(state)), []
     for bit in range((len(state) - 1).bit_length()):
         for value in (0, 1):
             moved = (np.arange(len(state)) >> bit) & 1 == value
-            other = specimen.nudged(inputs, moved) if specimen.inputs_have_rows else inputs
-            after = to_numpy(specimen.step(specimen.nudged(state, moved), other))
+            other = cell.shifted(inputs, moved) if cell.inputs_have_rows else inputs
+            after = to_numpy(cell.step(cell.shifted(state, moved), other))
             leaks.append(bounds.relative_error(after[~moved], before[~moved]))
     message = (
         "Rows affect each other, as under batch normalisation in training mode. "
         "If that is meant, pass independent_rows=False here and anderson_batch_dims=0 to the solver."
     )
-    yield _held("row independence", "change in untouched rows", np.max(leaks), specimen.bound(0.0), message)
+    yield _held("row independence", "change in untouched rows", np.max(leaks), cell.bound(0.0), message)
 
 
-def _convergence(specimen: Specimen) -> tuple[Array | None, list[TransitionRow]]:
+def _convergence(
+    cell: TransitionUnderTest, show: Callable[[str], None]
+) -> tuple[Array | None, list[TransitionRow]]:
     """One solver that works is enough, so the others are only measured."""
     roots: list[Array] = []
-    rows, allowed = [], specimen.bound(specimen.tol)
+    rows, allowed = [], cell.bound(cell.tol)
     for solver in SOLVERS:
-        result = specimen.solve(solver=solver)
-        z = specimen.backend.stop_gradient(result.z)
-        residual = bounds.relative_error(specimen.rows(specimen.step(z)), specimen.rows(z), by_row=True)
+        show(f"solving with {solver}")
+        result = cell.solve(solver=solver)
+        z = cell.tools.detached(result.z)
+        residual = bounds.relative_error(cell.rows(cell.step(z)), cell.rows(z), by_row=True)
         solved = bool(to_numpy(result.converged).all()) and residual <= allowed
         if solved and not roots:
-            specimen.solver = solver
+            cell.solver = solver
         roots += [z] * solved
         verdict, message = (Verdict.PASS, "") if solved else (None, "This solver does not converge here.")
         iterations = to_numpy(result.iterations).max()
@@ -178,24 +210,38 @@ def _convergence(specimen: Specimen) -> tuple[Array | None, list[TransitionRow]]
     return roots[0], [*rows, _held("uniqueness", "distance between roots", spread, allowed**0.5, message)]
 
 
-def _jacobian(specimen: Specimen, root: Array, seed: int) -> Iterator[TransitionRow]:
+def _jacobian(cell: TransitionUnderTest, root: Array) -> Iterator[TransitionRow]:
     """Every later row trusts autodiff, to which a detached state looks like a perfect contraction."""
-    weights = specimen.like(specimen.rng.standard_normal(root.shape), root)
-    found = check_gradient(
-        lambda at: (weights * specimen.step(*at)).sum(), (root, specimen.inputs), seed=seed
-    )
-    for quantity, row in zip(("in the state", "in the inputs"), found.rows, strict=True):
+    cotangent = cell.like(cell.rng.standard_normal(root.shape), root)
+
+    def rows_for(image: Callable[[Any], Array], params: Any) -> Sequence[GradientRow]:
+        with (
+            np.errstate(all="ignore"),
+            bind_loss(lambda given: (cotangent * image(given)).sum(), params) as bound,
+        ):
+            return judge(bound, None, cell.seed, lambda _: None).rows
+
+    rows = rows_for(lambda at: cell.apply(cell.transition, *at), (root, cell.inputs))
+    found = dict(zip(("in the state", "in the inputs"), rows, strict=True))
+    weights, with_weights = cell.tools.weights_of(cell.transition)
+    if weights:
+        rows = rows_for(lambda given: cell.apply(with_weights(given), root, cell.inputs), weights)
+        found["in the weights"] = max(
+            rows, key=lambda row: (row.verdict is Verdict.FAIL, row.verdict is not Verdict.PASS, row.error)
+        )
+    for quantity, row in found.items():
         verdict, message = _JACOBIAN[row.verdict]
+        if message and quantity == "in the weights":
+            message += f" The worst is {row.parameter}."
         yield TransitionRow("Jacobian", quantity, verdict, row.error, row.bound, message=message)
 
 
-def _contraction(specimen: Specimen, root: Array) -> Iterator[TransitionRow]:
+def _contraction(cell: TransitionUnderTest, root: Array) -> Iterator[TransitionRow]:
     def on_vectors(product: Callable[[Array], Array]) -> Callable[[np.ndarray], np.ndarray]:
-        return lambda vector: to_numpy(product(specimen.like(vector.reshape(root.shape), root))).ravel()
+        return lambda vector: to_numpy(product(cell.like(vector.reshape(root.shape), root))).ravel()
 
-    products = (make(specimen.step, root)[1] for make in (specimen.backend.linearize, specimen.backend.vjp))
-    forward, backward = map(on_vectors, products)
-    start = specimen.rng.standard_normal(to_numpy(root).size)
+    forward, backward = map(on_vectors, cell.tools.linearize(cell.step, root)[1:])
+    start = cell.rng.standard_normal(to_numpy(root).size)
     if not np.isfinite(backward(start)).all():
         yield TransitionRow("contraction", "Jacobian", Verdict.FAIL, message="It is not finite at the root.")
         return
@@ -210,32 +256,33 @@ def _contraction(specimen: Specimen, root: Array) -> Iterator[TransitionRow]:
     yield TransitionRow("contraction", "spectral norm", value=norm)
 
 
-def _derivative(specimen: Specimen, root: Array, readout: Any, dynamics: Any) -> Iterator[TransitionRow]:
-    free, source = specimen.derivative(root, "matrix_free")
+def _derivative(
+    cell: TransitionUnderTest, root: Array, readout: Any, dynamics: Any
+) -> Iterator[TransitionRow]:
+    free, source = cell.derivative(root, "matrix_free")
     rate, iterations = to_numpy(free.state), to_numpy(free.iterations).max()
     sizes = np.linalg.norm(source, axis=1)
     residual = np.max(to_numpy(free.residual) / np.where(sizes > 0, sizes, 1))
     # The solve cannot get below the rounding of its own answer, which may be far larger than its source.
     growth = np.max(np.linalg.norm(rate, axis=1) / np.where(sizes > 0, sizes, 1))
     message = "The linear solve does not converge: max_iter is low, or I - J is close to singular."
-    allowed = specimen.bound(specimen.tol, growth)
+    allowed = cell.bound(cell.tol, growth)
     yield _held("derivative residual", "matrix-free", residual, allowed, message, iterations=iterations)
     if rate.size * rate.shape[1] <= MAX_DENSE_ENTRIES:
-        gap = bounds.relative_error(rate, to_numpy(specimen.derivative(root, "dense")[0].state))
+        gap = bounds.relative_error(rate, to_numpy(cell.derivative(root, "dense")[0].state))
         message = (
             "The two derivatives differ: a custom derivative is not linear, or I - J is nearly singular."
         )
-        yield _held(
-            "derivative", "dense against matrix-free", gap, specimen.bound(specimen.tol, growth**2), message
-        )
+        yield _held("derivative", "dense against matrix-free", gap, cell.bound(cell.tol, growth**2), message)
     else:
         message = f"Skipped: the Jacobians have more than {MAX_DENSE_ENTRIES:,} entries."
         yield TransitionRow("derivative", "dense against matrix-free", message=message)
     if dynamics:
-        prediction, along = specimen.backend.linearize(readout or (lambda z: z), root)
+        unpack = cell.state_packing.unpack
+        prediction, along, _ = cell.tools.linearize(lambda z: readout(unpack(z)) if readout else z, root)
         slope, wanted = (
             to_numpy(along(free.state.reshape(root.shape))),
-            to_numpy(dynamics(specimen.inputs, prediction)),
+            to_numpy(dynamics(cell.inputs, prediction)),
         )
         if slope.shape != wanted.shape:
             raise InputError(f"dynamics returns shape {wanted.shape} for a prediction of shape {slope.shape}")
@@ -244,12 +291,12 @@ def _derivative(specimen: Specimen, root: Array, readout: Any, dynamics: Any) ->
         )
 
 
-def _policies(specimen: Specimen) -> Iterator[TransitionRow]:
+def _policies(cell: TransitionUnderTest) -> Iterator[TransitionRow]:
     """For a random linear loss, in the parameters and inputs together. The cost is in backward products."""
-    cotangent = specimen.like(specimen.rng.standard_normal(specimen.state.shape), specimen.state)
+    cotangent = cell.like(cell.rng.standard_normal(cell.state.shape), cell.state)
     exact = np.zeros(0)
     for name, settings in POLICIES.items():
-        gradient, reports = specimen.gradient(cotangent, **settings)
+        gradient, reports = cell.gradient(cotangent, **settings)
         adjoints = [report for report in reports if report.solve == "adjoint"]
         solved = all(
             report.converged.all() for report in reports if name == "implicit" or report.solve == "forward"
@@ -258,7 +305,7 @@ def _policies(specimen: Specimen) -> Iterator[TransitionRow]:
             (report.iterations.max() for report in adjoints), default=settings.get("shine_refine_steps", 0)
         )
         if name == "implicit":
-            exact, sizes = gradient, np.linalg.norm(specimen.rows(cotangent), axis=1)
+            exact, sizes = gradient, np.linalg.norm(cell.rows(cotangent), axis=1)
             residual = max((np.max(report.residual / sizes) for report in adjoints), default=0.0)
             solved = solved and bool(np.isfinite(exact).all())
             verdict, message = (

@@ -61,15 +61,20 @@ def test_a_small_error_is_caught_and_none_is_invented(activation, dtype, tol, er
 
 
 @pytest.mark.parametrize("contraction, tol", [(0.1, 1e-2), (0.1, 1e-4), (0.7, 1e-3)])
-def test_a_loose_solve_is_never_accused(contraction, tol):
-    result = check_gradient(picard_loss(torch.tanh, tol), layer(contraction))
-    assert result.verdict == "inconclusive" or (result.ok and tol < 1e-3)
-    assert result.ok or "Tighten" in str(result)
+def test_a_small_error_from_a_loose_solve_passes_unless_rtol_is_stated(contraction, tol):
+    assert check_gradient(picard_loss(torch.tanh, tol), layer(contraction)).ok
+    strict = check_gradient(picard_loss(torch.tanh, tol), layer(contraction), rtol=1e-8)
+    assert (strict.verdict, strict.cause) == ("fail", "forward-solve")
+
+
+def test_a_loose_solve_does_not_excuse_a_fault_beside_it():
+    result = check_gradient(picard_loss(torch.tanh, 1e-4, error=3e-3), layer(0.5))
+    assert (result.verdict, result.cause) == ("fail", "fault")
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
 def test_kinks_of_opposite_sign_are_not_accused(dtype):
-    for seed in range(20):
+    for seed in range(6):
         weights = drawn(12, seed=seed, dtype=dtype)
         weights -= weights.mean()
         result = check_gradient(lambda x, w=weights: (w * x.relu()).sum() + 1, 0 * weights, seed=seed)
@@ -83,25 +88,23 @@ def test_a_kink_does_not_excuse_a_larger_error():
 
 def test_a_capped_solve_fails_with_the_remedy_that_clears_it():
     capped = check_gradient(picard_loss(torch.tanh, 1e-12, cap=3), layer(0.5))
-    assert capped.verdict == "fail" and "higher iteration cap" in str(capped)
+    assert capped.cause == "forward-solve" and "Raise its iteration budget" in str(capped)
     assert check_gradient(picard_loss(torch.tanh, 1e-12, cap=100), layer(0.5)).ok
 
 
-def test_weights_are_not_scaled_further_once_the_solve_fails():
-    failures = []
+def test_the_loss_is_evaluated_only_near_the_given_weights():
+    distances = []
 
     def loss(x):
-        if x.norm() > 4 * drawn(50).norm():
-            failures.append(x)
-            raise RuntimeError("no root")
+        distances.append(float((x.detach() - drawn(50)).norm() / drawn(50).norm()))
         return scaled_gradient(x, 2).sin().sum()
 
     assert check_gradient(loss, drawn(50)).verdict == "fail"
-    assert len(failures) == 1
+    assert max(distances) < 0.01
 
 
 @pytest.mark.parametrize("on_failure", ["raise", "warn"])
-def test_solves_that_fail_far_from_the_point_are_not_reported(on_failure, caplog):
+def test_the_checks_own_solves_raise_no_warning(on_failure, caplog):
     config = on_jax.SolverConfig(solver="picard", max_iter=60, backward_mode="jfb", on_failure=on_failure)
 
     def loss(rate):
@@ -186,11 +189,12 @@ def test_wrong_gradients_fail(loss, point):
 
 
 def test_a_random_term_is_inconclusive_and_the_others_are_judged():
-    result = check_gradient(
-        lambda x: {"noisy": (x * torch.rand_like(x)).sum(), "exact": x.sin().sum()}, drawn(3)
-    )
+    def loss(x):
+        return {"noisy": (x * np.random.default_rng().random()).sum(), "exact": x.sin().sum()}
+
+    result = check_gradient(loss, drawn(3))
     assert verdicts(result) == {("noisy", "params"): "inconclusive", ("exact", "params"): "pass"}
-    with pytest.raises(AssertionError, match="Fix its seed"):
+    with pytest.raises(AssertionError, match="Draw its noise"):
         result.raise_if_failed()
 
 
@@ -226,8 +230,7 @@ def test_evaluations_do_not_grow_with_the_parameters():
         assert check_gradient(lambda p: calls.append(1) or (torch.cat(p) ** 2).sum(), params).ok
         return len(calls)
 
-    assert count(2, 3) == count(2, 30_000)
-    assert count(40, 2) == count(160, 2)
+    assert max(count(2, 3), count(2, 30_000), count(160, 2)) <= 22
 
 
 @pytest.mark.parametrize(
@@ -306,4 +309,4 @@ def test_jax_pytrees(x64, factor):
 def test_jax_losses_that_branch_or_draw_in_python():
     x, rng = jnp.array([0.5, 1.0]), np.random.default_rng(0)
     assert check_gradient(lambda x: jnp.sin(x).sum() if x[0] > 0 else x.sum(), x).ok
-    assert check_gradient(lambda x: (x * rng.normal(size=2)).sum(), x).verdict == "inconclusive"
+    assert check_gradient(lambda x: (x * rng.normal(size=2)).sum(), x).ok

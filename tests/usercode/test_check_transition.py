@@ -1,3 +1,5 @@
+import math
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -161,7 +163,7 @@ def test_buffers_and_the_generator_are_restored():
     "changes, message",
     [
         ({"state": torch.zeros(2, 3, dtype=torch.int64)}, "float32 or float64"),
-        ({"inputs": 1.0}, "must be one array"),
+        ({"inputs": 1.0}, "must hold a float32"),
         ({"inputs": torch.full((2, 3), torch.nan)}, "NaN"),
         ({"max_iter": 0}, "max_iter"),
         ({"seed": -1}, "seed must be an integer"),
@@ -191,3 +193,63 @@ def test_a_jax_module():
     result = check_transition(model, jnp.zeros_like(x), x)
     assert result.ok, result
     assert 0 < values(result)["gradient error", "jfb"] < 1
+
+
+def two_scales(xp, halve, z, x):
+    fine, coarse = z["fine"], z["coarse"][0]
+    pooled = xp.tanh(fine.sum(1) / 8 + x[1])
+    return {"fine": xp.tanh(halve(coarse[:, None]) + x[0]) * x[2], "coarse": [pooled]}
+
+
+def halved_by_custom_vjp(z):
+    halve = jax.custom_vjp(lambda z: z / 2)
+    halve.defvjp(lambda z: (z / 2, None), lambda _, cotangent: (cotangent / 2,))
+    return halve(z)
+
+
+@pytest.mark.parametrize(
+    "xp, halve", [(torch, lambda z: z / 2), (jnp, halved_by_custom_vjp)], ids=["torch", "jax"]
+)
+def test_a_nested_state_and_nested_inputs(xp, halve):
+    state = {"fine": xp.zeros((3, 4, 2)), "coarse": [xp.zeros((3, 2))]}
+    inputs = (xp.ones((3, 4, 2)) / 2, xp.ones((3, 2)) / 4, xp.ones((3, 1, 1)) > 0)
+    result = check_transition(lambda z, x: two_scales(xp, halve, z, x), state, inputs)
+    assert result.ok, result
+    fine, coarse = 0.0, 0.0
+    for _ in range(50):
+        fine, coarse = math.tanh(coarse / 2 + 0.5), math.tanh(fine / 2 + 0.25)
+    radius = math.sqrt((1 - fine**2) * (1 - coarse**2)) / 2
+    assert values(result)["contraction", "spectral radius"] == pytest.approx(radius, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "transition, check",
+    [
+        (lambda z, x: z[0] / 2 + x, "shape"),
+        (lambda z, x: (z[0] / 2 + x, z[1][:, :1]), "shape"),
+        (lambda z, x: (z[0] / 2 + x, z[1].mul_(0.5)), "shape"),
+        (lambda z, x: (z[1] / 2 + x, z[0].flip(0) / 2), "row independence"),
+        (lambda z, x: (z[1] / 2 + x, z[0].detach() / 2), "Jacobian"),
+    ],
+)
+def test_a_fault_in_one_part_of_a_nested_state_is_named(transition, check):
+    x = torch.ones(4, 3)
+    assert failures(check_transition(transition, (0 * x, 0 * x), x)) == [check]
+
+
+@pytest.mark.parametrize("as_module", [True, False])
+def test_a_wrong_gradient_in_the_weights_is_named(as_module):
+    class Normalised(nn.Linear):
+        def forward(self, z, x):
+            return z @ (self.weight / (2 * self.weight.norm().detach())) + x + self.bias
+
+    cell, x = Normalised(3, 3), torch.ones(4, 3)
+    result = check_transition(cell if as_module else lambda z, x: cell(z, x), 0 * x, x)
+    assert [row.quantity for row in result.rows if row.verdict == "fail"] == ["in the weights"]
+    assert ("The worst is weight" if as_module else "of shape (3, 3)") in str(result)
+
+
+def test_a_module_that_is_closed_over_keeps_its_buffers():
+    norm, x = nn.BatchNorm1d(3, eps=1.0), torch.randn(8, 3)
+    assert check_transition(lambda z, x: norm(z) / 2 + x, 0 * x, x, independent_rows=False).ok
+    assert norm.num_batches_tracked == 0 and not norm.running_mean.any()

@@ -1,44 +1,40 @@
 """A user's transition with its inputs, and the solves that `check_transition` makes with it."""
 
-import math
 from collections.abc import Callable
-from importlib import import_module
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from silva_bench.checks import bounds
+from silva_bench.errors import InputError
+from silva_bench.frameworks.models import bind_loss, cell_tools, framework_of
 from silva_bench.subjects.ours import public_module
-from silva_bench.usercode.losses import bind_loss, framework_of
-
-Array = Any
-
-# JAX's unoptimised code is several times slower, which on a larger state outweighs the shorter compilation.
-QUICK_ENTRIES = 2**16
+from silva_bench.usercode.nesting import Array, Packing, to_numpy
 
 
-def to_numpy(array: Array) -> np.ndarray:
-    return np.asarray(array.numpy(force=True) if hasattr(array, "detach") else array, float)
+class TransitionUnderTest:
+    """`state` and `inputs` are single arrays here, however the user's own are nested."""
 
-
-class Specimen:
     def __init__(
         self,
-        transition: Callable[..., Array],
-        state: Array,
-        inputs: Array,
+        transition: Callable[..., Any],
+        state: Any,
+        inputs: Any,
         extra: tuple[Any, ...],
         independent_rows: bool,
         tol: float | None,
         max_iter: int,
         seed: int,
     ) -> None:
-        self.framework = framework = framework_of(state)
-        self.quick = math.prod(state.shape) <= QUICK_ENTRIES
-        self.api = public_module(framework)
-        self.backend = import_module(f"silva_bench.backends.{framework}_ops")
-        self.transition, self.extra, self.max_iter = transition, extra, max_iter
-        self.state, self.inputs = map(self.backend.stop_gradient, (state, inputs))
+        framework = framework_of(state)
+        self.api, self.tools = public_module(framework), cell_tools(framework)
+        self.transition, self.extra, self.max_iter, self.seed = transition, extra, max_iter, seed
+        self.state_packing = Packing(self.tools, "state", state, independent_rows)
+        self.input_packing = Packing(self.tools, "inputs", inputs, independent_rows)
+        if len({str(getattr(leaf, "dtype", None)) for leaf in self.state_packing.leaves.values()}) > 1:
+            raise InputError("the arrays of state must all be float32, or all float64")
+        self.state, self.inputs = state, inputs = self.state_packing.packed, self.input_packing.packed
         self.independent_rows = independent_rows and state.ndim >= 2
         self.inputs_have_rows = state.ndim >= 2 and inputs.shape[:1] == state.shape[:1]
         self.has_times = self.inputs_have_rows and tuple(inputs.shape[1:]) in ((), (1,))
@@ -52,7 +48,7 @@ class Specimen:
         self.config()  # refuses a bad tolerance or budget before any work
 
     def like(self, values: np.ndarray, array: Array) -> Array:
-        return self.backend.constant(np.array(values), array)
+        return self.tools.constant(np.array(values), array)
 
     def rows(self, array: Array) -> np.ndarray:
         """One row for each independent system."""
@@ -61,7 +57,7 @@ class Specimen:
     def bound(self, tol: float, condition: float = 1.0) -> float:
         return bounds.bound(self.dtype, tol, condition=condition)
 
-    def nudged(self, array: Array, rows: np.ndarray | None = None) -> Array:
+    def shifted(self, array: Array, rows: np.ndarray | None = None) -> Array:
         """Moved up a little, so that a state that has to be positive stays so."""
         values = to_numpy(array)
         shift = 0.1 * (np.abs(values).mean() or 1.0) * self.rng.uniform(0.5, 1.5, values.shape)
@@ -69,8 +65,18 @@ class Specimen:
             shift[~rows] = 0
         return array + self.like(shift, array)
 
+    def apply(self, transition: Callable[..., Any], state: Array, inputs: Array) -> Array:
+        nested = self.state_packing.unpack(state), self.input_packing.unpack(inputs)
+        return self.state_packing.pack(transition(*nested, *self.extra))
+
+    @cached_property
+    def _step(self) -> Callable[[Array, Array], Array]:
+        return self.tools.with_forward_mode(
+            lambda z, x: self.apply(self.transition, z, x), self.state, self.inputs
+        )
+
     def step(self, state: Array, inputs: Array = None) -> Array:
-        return self.transition(state, self.inputs if inputs is None else inputs, *self.extra)
+        return self._step(state, self.inputs if inputs is None else inputs)
 
     def config(self, **settings: Any) -> Any:
         solver = "broyden" if settings.get("backward_mode") == "shine" else self.solver
@@ -83,16 +89,10 @@ class Specimen:
             **{"solver": solver} | settings,
         )
 
-    def run(self, compute: Callable[[], Any]) -> Any:
-        """On JAX as one program, since otherwise each loop and operation is compiled on its own."""
-        if self.framework == "torch":
-            return compute()
-        from silva_bench.usercode.jax_programs import compiled
-
-        return compiled(compute, quick=self.quick)()
-
     def solve(self, **settings: Any) -> Any:
-        return self.run(lambda: self.api.solve_equilibrium(self.step, self.state, self.config(**settings)))
+        return self.tools.run(
+            lambda: self.api.solve_equilibrium(self.step, self.state, self.config(**settings))
+        )
 
     def derivative(self, root: Array, mode: str) -> tuple[Any, np.ndarray]:
         """The report of dz/dt, with t moving the inputs along `direction`, and its right-hand side."""
@@ -111,12 +111,12 @@ class Specimen:
             derivative_max_iter=self.max_iter,
             config=self.config(),
         )
-        times = self.backend.zeros((count, 1), root)
+        times = self.like(np.zeros((count, 1)), root)
         state = root.reshape(count, width)
-        report = self.run(lambda: layer.implicit_time_derivative(times, state, mode=mode, return_result=True))
-        source = self.backend.linearize(lambda inputs: self.step(root, inputs), self.inputs)[1](
-            self.direction
+        report = self.tools.run(
+            lambda: layer.implicit_time_derivative(times, state, mode=mode, return_result=True)
         )
+        source = self.tools.linearize(lambda inputs: self.step(root, inputs), self.inputs)[1](self.direction)
         return report, self.rows(source)
 
     def gradient(self, cotangent: Array, **settings: Any) -> tuple[np.ndarray, list[Any]]:
@@ -124,13 +124,16 @@ class Specimen:
         reports: list[Any] = []
         config = self.config(monitor=reports.append, **settings)
 
+        weights, with_weights = self.tools.weights_of(self.transition)
+
         def loss(params: Any) -> Array:
-            transition, inputs = params
+            transition, inputs = with_weights(params[0]), params[1]
             result = self.api.solve_equilibrium(
-                lambda z: transition(z, inputs, *self.extra), self.state, config
+                lambda z: self.apply(transition, z, inputs), self.state, config
             )
             return (cotangent * result.z).sum()
 
-        with bind_loss(loss, (self.transition, self.inputs), quick=self.quick) as bound:
-            blocks = bound.gradient("loss")[1]
+        with bind_loss(loss, (weights, self.inputs)) as bound:
+            reports.clear()  # binding has solved once already
+            blocks = bound.gradient("loss")
         return np.concatenate([block.ravel() for block in blocks.values()]).astype(float), reports

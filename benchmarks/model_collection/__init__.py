@@ -1,0 +1,1 @@
+"""Models with a known gradient error, on which `check_gradient` is judged."""

@@ -1,0 +1,211 @@
+"""Find the transitions of a torch model by watching its Python calls: modules, methods and closures alike."""
+
+import inspect
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, lru_cache
+from types import CellType, CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
+
+from silva_bench.frameworks.models.transitions import Call, Path, Sample, Transition, recognise
+
+_SAMPLED_ENTRIES = 256
+_LONGEST_CONTAINER = 64
+"""A longer list is data or a log, not a state."""
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+Shapes = tuple[tuple[Path, torch.Size], ...]
+
+
+class Site(NamedTuple):
+    """A function that is the same from one evaluation to the next, although its closure is new."""
+
+    code: CodeType
+    owner: int | None
+    """The id of the module whose method it is."""
+    result_shapes: Shapes
+
+
+def tensors_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, Tensor]]:
+    if isinstance(value, Tensor):
+        if (
+            value.is_floating_point()
+            and value.layout is torch.strided
+            and not value.is_nested
+            and value.numel()
+        ):
+            yield path, value
+    elif isinstance(value, tuple | list | dict) and len(value) <= _LONGEST_CONTAINER and len(path) < 5:
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from tensors_in(item, (*path, key))
+
+
+def _rebuilt(value: Any, changes: Mapping[Path, Tensor], path: Path = ()) -> Any:
+    """New containers, since a function may write to those it is given."""
+    if path in changes:
+        return changes[path]
+    if not isinstance(value, tuple | list | dict) or next(tensors_in(value, path), None) is None:
+        return value
+    if isinstance(value, dict):
+        return type(value)({key: _rebuilt(item, changes, (*path, key)) for key, item in value.items()})
+    items = [_rebuilt(item, changes, (*path, key)) for key, item in enumerate(value)]
+    return getattr(type(value), "_make", type(value))(items)
+
+
+class Invocation:
+    """One call of a Python function, which can be made again with other tensors."""
+
+    def __init__(self, frame: FrameType) -> None:
+        self.code, self._globals, variables = frame.f_code, frame.f_globals, frame.f_locals
+        self._names = _parameter_names(self.code)
+        self._closure = {name: variables[name] for name in self.code.co_freevars if name in variables}
+        self.arguments = {name: _rebuilt(variables[name], {}) for name in self._names}
+        self.first = variables[self._names[0]] if self._names else None
+
+    def again(self, changes: Mapping[Path, Tensor]) -> Any:
+        code, values = self.code, _rebuilt(self.arguments, changes)
+        cells = [
+            CellType(self._closure[name]) if name in self._closure else CellType()
+            for name in code.co_freevars
+        ]
+        named = code.co_argcount + code.co_kwonlyargcount
+        positional = [values[name] for name in self._names[: code.co_argcount]]
+        keywords = {name: values[name] for name in self._names[code.co_argcount : named]}
+        if code.co_flags & inspect.CO_VARARGS:
+            positional += values[self._names[named]]
+        if code.co_flags & inspect.CO_VARKEYWORDS:
+            keywords |= values[self._names[-1]]
+        return FunctionType(code, self._globals, closure=tuple(cells))(*positional, **keywords)
+
+
+def _parameter_names(code: CodeType) -> tuple[str, ...]:
+    starred = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
+
+
+@contextmanager
+def watching(
+    wanted: Callable[[FrameType], bool],
+    entered: Callable[[Invocation], Any],
+    returned: Callable[[Invocation, Any, Any], None],
+) -> Iterator[None]:
+    """Report the wanted calls. `returned` gets the call, what `entered` made of it, and its result."""
+    running: dict[FrameType, tuple[Invocation, Any]] = {}
+
+    def profile(frame: FrameType, event: str, result: Any) -> None:
+        if event == "call":
+            # Tensors inside a torch.func transform have no values of their own to read.
+            if wanted(frame) and torch._C._functorch.peek_interpreter_stack() is None:
+                with torch._C.DisableTorchFunction():
+                    invocation = Invocation(frame)
+                    running[frame] = invocation, entered(invocation)
+        elif event == "return" and frame in running:
+            returned(*running.pop(frame), result)
+
+    before = sys.getprofile()
+    sys.setprofile(profile)
+    try:
+        yield
+    finally:
+        # cProfile is not a function that can be set again, but switches itself on.
+        sys.setprofile(before if callable(before) else None)
+        getattr(before, "enable", lambda: None)()
+
+
+@lru_cache(maxsize=256)
+def _positions(size: int) -> Tensor:
+    drawn = np.random.default_rng(0).integers(size, size=_SAMPLED_ENTRIES)
+    return torch.from_numpy(np.arange(size) if size <= _SAMPLED_ENTRIES else drawn)
+
+
+def sample(tensor: Tensor) -> Sample:
+    entries = tensor.detach().take(_positions(tensor.numel()).to(tensor.device))
+    return Sample(tuple(tensor.shape), entries.cpu().double().numpy(), tensor.grad_fn is not None)
+
+
+def site_of(invocation: Invocation, results: Mapping[Path, Tensor], modules: Mapping[int, Any]) -> Site:
+    owner = id(invocation.first) if id(invocation.first) in modules else None
+    return Site(invocation.code, owner, tuple((path, tensor.shape) for path, tensor in results.items()))
+
+
+class Found(NamedTuple):
+    transition: Transition
+    last_state: Sequence[Tensor]
+
+
+class Search:
+    """Records the calls inside `watch()`. `modules` are those that last from one evaluation to the next."""
+
+    def __init__(self, modules: Mapping[int, Any], named: torch.nn.Module | None) -> None:
+        self.modules, self._named = modules, named
+        self._calls: dict[Site, list[Call]] = defaultdict(list)
+        self._last: dict[Site, dict[Path, Tensor]] = {}
+        self._returns: list[Site] = []
+        self._callees: dict[Site, set[Site]] = defaultdict(set)
+
+    def watch(self) -> Any:
+        return watching(
+            lambda frame: _may_be_transition(frame.f_code, frame.f_globals.get("__name__")),
+            self._entered,
+            self._returned,
+        )
+
+    def _entered(self, invocation: Invocation) -> tuple[int, dict[Path, Sample]]:
+        with _disable_current_modes():
+            return len(self._returns), {
+                path: sample(tensor) for path, tensor in tensors_in(invocation.arguments)
+            }
+
+    def _returned(self, invocation: Invocation, entry: tuple[int, dict[Path, Sample]], result: Any) -> None:
+        began, arguments = entry
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            results, shapes = dict(tensors_in(result)), {found.shape for found in arguments.values()}
+            fitting = {path: tensor for path, tensor in results.items() if tensor.shape in shapes}
+            if fitting:
+                site = site_of(invocation, results, self.modules)
+                numbers = tuple(value for value in invocation.arguments.values() if type(value) is int)
+                self._calls[site].append(
+                    Call(arguments, numbers, {path: sample(x) for path, x in fitting.items()})
+                )
+                self._last[site] = {path: tensor.detach() for path, tensor in fitting.items()}
+                self._callees[site].update(self._returns[began:])
+                self._returns.append(site)
+
+    def transitions(self) -> dict[Site, Found]:
+        """Of several that call one another, the innermost: the last step may skip the rest."""
+        named = self._named is not None
+        found = {
+            site: transition
+            for site, calls in self._calls.items()
+            if (not named or (site.owner == id(self._named) and site.code.co_name == "forward"))
+            and (transition := recognise(calls, named))
+        }
+        chosen: list[Site] = []
+        for site in sorted(found, key=lambda site: (not found[site].fed_back, len(self._callees[site]))):
+            if not any(other in self._callees[site] or site in self._callees[other] for other in chosen):
+                chosen.append(site)
+        return {
+            site: Found(found[site], [self._last[site][path] for path in found[site].state])
+            for site in chosen
+        }
+
+
+@cache
+def _may_be_transition(code: CodeType, module: str | None) -> bool:
+    if code.co_flags & _RESUMABLE or not code.co_flags & inspect.CO_NEWLOCALS or not _parameter_names(code):
+        return False
+    if code.co_name.startswith("__torch_"):
+        return False
+    package = (module or "").partition(".")[0]
+    if package == "torch":
+        return code.co_name == "forward"
+    return package not in {"numpy", "scipy", *sys.stdlib_module_names} and not (module or "").startswith(
+        __package__
+    )
