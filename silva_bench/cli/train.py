@@ -78,15 +78,19 @@ def _summary(records: list[Record]) -> Table:
     table = Table(
         "problem", "backend", "seeds", "IAE", "worst IAE", "relative L2", "seconds", title="Medians"
     )
-    fitted = any("parameter_error" in record.details for record in records)
+    fitted, in_windows = (any(name in r.details for r in records) for name in ("parameter_error", "windows"))
     if fitted:
         table.add_column("parameter error")
+    if in_windows:
+        table.add_column("windows")
     for names, group in groups.items():
         errors = _ranked([record.error for record in group])
         columns = [errors, [max(errors)], _ranked([record.details.get("relative_l2") for record in group])]
         columns.append(_ranked([record.seconds for record in group]))
         if fitted:
             columns.append(_ranked([record.details.get("parameter_error") for record in group]))
+        if in_windows:
+            columns.append([len(record.details.get("windows", ())) or 1 for record in group])
         table.add_row(*names, str(len(group)), *(f"{median(column):.3g}" for column in columns))
     return table
 

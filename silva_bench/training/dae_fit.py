@@ -11,8 +11,8 @@ from silva_bench.frameworks import Array, arrays_for
 from silva_bench.subjects.ours import public_module
 from silva_bench.training import optimisers
 from silva_bench.training.model import unpack
+from silva_bench.training.network import TOLERANCE
 from silva_bench.training.optimisers import Vector, Watch
-from silva_bench.training.physics import TOLERANCE
 from silva_bench.training.program import on_numpy, with_gradient
 from silva_bench.training.settings import Settings
 from silva_problems.daes import DaeProblem

@@ -27,8 +27,11 @@ class History:
             self.record(weights)
 
     def record(self, weights: np.ndarray) -> None:
+        self.add(lambda: self._measure(weights))
+
+    def add(self, measure: Callable[[], dict[str, float]]) -> None:
         self.seconds += time.perf_counter() - self._resumed
-        for name, value in {"step": self.step, "seconds": self.seconds, **self._measure(weights)}.items():
+        for name, value in {"step": self.step, "seconds": self.seconds, **measure()}.items():
             self.curves.setdefault(name, []).append(value)
         self._resumed = time.perf_counter()
 

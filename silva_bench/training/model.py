@@ -21,6 +21,15 @@ def unpack(weights: Array, shapes: Shapes) -> dict[str, Array]:
     return blocks
 
 
+def pack(blocks: dict[str, np.ndarray], shapes: Shapes) -> np.ndarray:
+    return np.concatenate([blocks[name].ravel() for name in shapes])
+
+
+def chebyshev(count: int) -> np.ndarray:
+    """Points from 0 to 1 that crowd towards the ends, where an even grid lets the error grow."""
+    return (1 - np.cos(np.linspace(0, np.pi, count))) / 2
+
+
 def _times(matrix: Array, rows: Array) -> Array:
     return rows @ matrix.T if matrix.ndim == 2 else (matrix * rows[:, None, :]).sum(-1)
 

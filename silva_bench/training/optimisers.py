@@ -28,6 +28,8 @@ def least_squares(evaluate: Callable[[Vector], Any], start: Vector, steps: int, 
         watch(weights)
         return both(weights)[1]
 
+    if not all(np.isfinite(part).all() for part in both(start)):
+        return start
     return scipy.optimize.least_squares(
         lambda weights: both(weights)[0], start, jacobian, max_nfev=steps, ftol=None, xtol=1e-15, gtol=None
     ).x

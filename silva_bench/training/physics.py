@@ -6,23 +6,20 @@ from typing import Any
 import numpy as np
 
 from silva_bench.frameworks import Array, arrays_for
-from silva_bench.subjects.ours import public_module
 from silva_bench.training import optimisers
-from silva_bench.training.model import Discriminator, Model
+from silva_bench.training.defect import Equation
+from silva_bench.training.model import Discriminator, Model, chebyshev
+from silva_bench.training.network import Network
 from silva_bench.training.optimisers import Vector, Watch
 from silva_bench.training.program import on_numpy, with_gradient
 from silva_bench.training.settings import Settings
+from silva_bench.training.windows import WindowTrainer
 from silva_problems import OdeProblem
 
 TEST_POINTS = 1001
-# Far below the errors that training reaches, so that the solves do not limit it.
-TOLERANCE = {"float64": 1e-13, "float32": 1e-6}
-MAX_ITER = 300
-# A fixed number of plain steps cannot promise that, only that they have all but arrived.
-UNROLLED = {"max_iter": 100, "tol": 1e-6}
 INSTANCE_NOISE = 0.01
-# A trained map contracts slowly, so up to this width factoring beats iterating to so tight a tolerance.
-DENSE_WIDTH = 10
+# One network is kept if its estimated IAE is below this, both as it stands and relative to the solution.
+GOOD_ENOUGH = {"float64": 1e-5, "float32": 1e-4}
 
 
 class PhysicsTask:
@@ -33,18 +30,13 @@ class PhysicsTask:
     ) -> None:
         self.problem, self.settings, self.backend = problem, settings, backend
         self.arrays = arrays = arrays_for(backend, dtype, device)
-        self.api = public_module(backend)
         self.model = Model(settings.width, len(problem.initial_state), problem.span)
         self.discriminator = Discriminator(2 * self.model.outputs)
-        self.tol = TOLERANCE[dtype]
-        budget = UNROLLED if settings.backward == "unrolled" else {"max_iter": MAX_ITER, "tol": self.tol}
-        solver = "dense" if settings.width <= DENSE_WIDTH else "auto"
-        self.config = self.api.SolverConfig(
-            backward_mode=settings.backward, backward_solver=solver, on_failure="ignore", **budget
-        )
+        self.network = Network(self.model, backend, arrays, settings.backward)
+        self.equation = Equation(problem, arrays)
+        self.in_windows = WindowTrainer(self.equation, backend)
         start, end = problem.span
-        # Chebyshev points, which hold the ends, where an even grid lets the error grow.
-        self.collocation = start + (end - start) * (1 - np.cos(np.linspace(0, np.pi, settings.points))) / 2
+        self.collocation = start + (end - start) * chebyshev(settings.points)
         self.times = np.linspace(start, end, TEST_POINTS)
         self.reference = problem.solution(self.times)
         self.predict = on_numpy(arrays, self._predict)
@@ -69,6 +61,15 @@ class PhysicsTask:
             return lambda watch: optimisers.bfgs(self.squared, start, settings.steps, watch)
         return lambda watch: self._adam(lambda weights: self.squared(weights)[1], start, watch)
 
+    def good_enough(self, weights: Vector) -> bool:
+        """Judged from the equation alone: the reference only ever scores a model."""
+        found = self.network.trace(weights, self.times)
+        with np.errstate(all="ignore"):
+            error = self.equation.error(self.times, found.output, found.output_rate, self.equation.start)
+            spacing = self.times[1] - self.times[0]
+            size = min(1.0, spacing * np.abs(found.output).sum())
+            return bool(spacing * error.sum() <= GOOD_ENOUGH[self.arrays.dtype] * size)
+
     def _adam(self, gradient: Callable[[Vector], Vector], start: Vector, watch: Watch) -> Vector:
         settings = self.settings
         return optimisers.adam(self.backend, gradient, start, settings.steps, settings.learning_rate, watch)
@@ -84,17 +85,6 @@ class PhysicsTask:
         gradient(both)
         return lambda watch: self._adam(gradient, both, lambda weights: watch(weights[:size]))[:size]
 
-    def _layer(self, weights: Array) -> Any:
-        functions = self.model.functions(self.arrays.xp, weights)
-        return self.api.SILVAPhysicsInformedEquilibrium(
-            self.model.width,
-            self.model.outputs,
-            derivative_tol=self.tol,
-            dense_derivative_threshold=DENSE_WIDTH,
-            config=self.config,
-            **functions,
-        )
-
     def _dynamics(self, times: Array, states: Array) -> Array:
         return self.problem.dynamics(self.arrays.xp, times, states)
 
@@ -102,7 +92,7 @@ class PhysicsTask:
         return self.arrays.xp.where(converged, values, np.nan)
 
     def _predict(self, weights: Array) -> Array:
-        result = self._layer(weights)(self.arrays.native(self.times[:, None]), return_result=True)
+        result = self.network.layer(weights)(self.arrays.native(self.times[:, None]), return_result=True)
         return self._unless_failed(result.output, result.solver_result.converged[:, None])
 
     def _loss(self, weights: Array) -> Any:
@@ -111,11 +101,11 @@ class PhysicsTask:
         if self.settings.jacobian_weight:
             # One probe for each direction makes Hutchinson's estimate exact.
             probes = native(np.broadcast_to(width**0.5 * np.eye(width)[:, None], (width, points, width)))
-        return self._layer(weights).physics_loss(
+        return self.network.layer(weights).physics_loss(
             times,
             self._dynamics,
             initial_time=times[:1],
-            initial_state=native(np.array([self.problem.initial_state], float)),
+            initial_state=native(self.equation.start[None]),
             jacobian_weight=self.settings.jacobian_weight,
             probes=probes,
         )
@@ -133,12 +123,14 @@ class PhysicsTask:
         """One scalar whose gradient is the generator's in the model and the discriminator's in itself."""
         xp, size = self.arrays.xp, len(both) - len(fixed_discriminator)
         loss = self._loss(both[:size])
-        start = loss.prediction[:1] - self.arrays.native(np.array(self.problem.initial_state, float))
+        start = loss.prediction[:1] - self.arrays.native(self.equation.start)
         residual = xp.concat([loss.equation_residual, xp.broadcast_to(start, loss.prediction.shape)], axis=1)
 
         def objective(weights: Array) -> Any:
             judge = self.discriminator.function(xp, weights)
-            return self.api.silva_adversarial_residual_loss(judge, residual + noise[0], reference=noise[1])
+            return self.network.api.silva_adversarial_residual_loss(
+                judge, residual + noise[0], reference=noise[1]
+            )
 
         generator = objective(fixed_discriminator).generator + self.settings.jacobian_weight * loss.jacobian
         return generator + objective(both[size:]).discriminator, generator
@@ -155,13 +147,11 @@ class PhysicsTask:
         component = native(np.tile(np.eye(outputs), (points + 1, 1)))
 
         def residuals(copies: Array) -> tuple[Array, Array]:
-            layer = self._layer(copies)
-            result = layer(times, return_result=True)
-            rate = layer.implicit_time_derivative(times, result.state, return_result=True)
-            initial = result.output[:outputs] - native(np.array(self.problem.initial_state, float))
-            equation = (rate.output - self._dynamics(times, result.output))[outputs:] / points**0.5
+            (output, rate, _, _), converged = self.network.values_and_rates(copies, times)
+            initial = output[:outputs] - native(self.equation.start)
+            equation = (rate - self._dynamics(times, output))[outputs:] / points**0.5
             values = xp.sum(component * xp.concat([initial, equation]), axis=1)
-            return values, self._unless_failed(values, result.solver_result.converged & rate.converged)
+            return values, self._unless_failed(values, converged)
 
         copies = xp.tile(weights, (len(times), 1))
         values, (jacobian,) = self.arrays.pullback(residuals, (copies,), xp.ones_like(times[:, 0]))

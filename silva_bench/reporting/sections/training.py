@@ -72,6 +72,10 @@ def _row(task: str, variant: str, seeds: list[Entry], results: Results) -> dict[
         "Worst IAE": f"{max(errors):.1e}",
         "Time (s)": figure(median(times)) + results.on(middle.machine) if times else MISSING,
     }
+    if "parameters" in middle.details:
+        row["Weights"] = f"{middle.details['parameters']:,}"
+    if "windows" in middle.details:
+        row["Windows"] = f"{len(middle.details['windows']):,}"
     if "parameter_error" in middle.details:
         row["Parameter error"] = f"{middle.details['parameter_error']:.1e}"
     return row
