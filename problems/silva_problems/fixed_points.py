@@ -14,7 +14,10 @@ BATCH, WIDTH = 3, 6
 
 @dataclass(frozen=True, kw_only=True)
 class FixedPointProblem(Problem):
-    """The reference is Newton's method with complex-step derivatives, so the root should be unique."""
+    """The equation z = transition(params, z), with a way to draw its parameters and start.
+
+    The reference is Newton's method with complex-step derivatives, so the root should be unique.
+    """
 
     transition: Transition
     """`transition(xp, params, z)`, with `params` a tuple; analytic, as it also gets complex NumPy arrays."""

@@ -12,6 +12,8 @@ from silva_reference import odes
 
 @dataclass(frozen=True, kw_only=True)
 class OdeProblem(Problem):
+    """The initial-value problem y' = dynamics(t, y), with the solution that answers are scored against."""
+
     dynamics: Callable[[Namespace, Array, Array], Array]
     """`dynamics(xp, t, y)` with t (..., 1) and y (..., n); it must accept complex NumPy arrays."""
     initial_state: tuple[float, ...]

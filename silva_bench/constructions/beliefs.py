@@ -13,12 +13,16 @@ def apply(matrices: Array, vectors: Array) -> Array:
 
 
 class GaussianBelief(NamedTuple):
-    """`mean` is `(batch, n)` and `covariance` is `(batch, n, n)`."""
+    """A normal distribution for each row.
+
+    `mean` is `(batch, n)` and `covariance` is `(batch, n, n)`.
+    """
 
     mean: Array
     covariance: Array
 
     def entropy(self) -> Array:
+        """For each row, in nats."""
         be = backend_of(self.covariance)
         log_determinant = be.per_matrix(lambda matrices: be.xp.linalg.slogdet(matrices)[1], self.covariance)
         return (self.mean.shape[-1] * math.log(2 * math.pi * math.e) + log_determinant) / 2
@@ -31,6 +35,7 @@ class GaussianMessage(NamedTuple):
     information: Array
 
     def posterior(self, prior: GaussianBelief) -> GaussianBelief:
+        """The belief that follows from `prior` and this likelihood."""
         be = backend_of(self.precision)
         identity = be.constant(np.eye(prior.mean.shape[-1]), self.precision)
         # This form needs no inverse of the prior, which may be singular.

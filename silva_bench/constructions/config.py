@@ -14,7 +14,10 @@ MAX_HISTORY = 10_000
 
 @dataclass(frozen=True)
 class SolverConfig:
-    """Each field is described in docs/constructions.md."""
+    """How an equilibrium is solved and differentiated.
+
+    Each field is described in docs/constructions.md.
+    """
 
     solver: str = "auto"
     tol: float | None = None

@@ -42,19 +42,25 @@ class Factor:
         return len(self.supported_polarities) == 1
 
     def supports_polarity(self, polarity: str) -> bool:
+        """Whether it can be solved for that side, "state" or "input"."""
         require_choice("polarity", polarity, POLARITIES)
         return polarity in self.supported_polarities
 
     def residual(self, x: Array, z: Array) -> Array:
+        """z - cell(z, x)."""
         require_real(self.backend, "x", x, (None, self.input_dim))
         require_like(self.backend, "z", z, x, (len(x), self.state_dim))
         return z - require_like(self.backend, "the cell's value", self.cell(z, x), z)
 
     def energy(self, x: Array, z: Array) -> Array:
+        """Half the squared norm of the residual, for each row."""
         return self.backend.xp.sum(self.residual(x, z) ** 2, axis=1) / 2
 
     def solve_state(self, x: Array, warm_start: Array = None) -> EquilibriumResult:
-        """The warm start only seeds the solver; it conditions nothing."""
+        """The equilibrium z for the input `x`.
+
+        The warm start only seeds the solver; it conditions nothing.
+        """
         be = self.backend
         require_real(be, "x", x, (None, self.input_dim))
         shape = (len(x), self.state_dim)
@@ -66,7 +72,10 @@ class Factor:
     def solve_input(
         self, z: Array, method: str = "root", warm_start: Array = None, regularization: float = 0.0
     ) -> inversion.InputResult:
-        """`regularized` minimises |r|^2 + regularization |x|^2; at 0 that is the root of least norm."""
+        """The input x whose equilibrium is `z`.
+
+        `regularized` minimises |r|^2 + regularization |x|^2; at 0 that is the root of least norm.
+        """
         be = self.backend
         inversion.require_well_posed(method, regularization, self.input_dim, self.state_dim)
         require_real(be, "z", z, (None, self.state_dim))
@@ -142,6 +151,7 @@ class Factor:
         )
 
     def push_to_state(self, belief: GaussianBelief, warm_start: Array = None) -> GaussianBelief:
+        """A belief about the input as one about the state, linearised at its mean."""
         z = self.solve_state(belief.mean, warm_start).z
         gain = self.sensitivity(belief.mean, z)
         return GaussianBelief(z, gain @ self._covariance(belief) @ gain.mT)
@@ -153,6 +163,7 @@ class Factor:
         warm_start: Array = None,
         regularization: float = 0.0,
     ) -> GaussianBelief:
+        """A belief about the state as one about the input; the other arguments are `solve_input`'s."""
         x = self.solve_input(belief.mean, method, warm_start, regularization).x
         gain = self.sensitivity(x, belief.mean, "input", regularization)
         return GaussianBelief(x, gain @ self._covariance(belief) @ gain.mT)

@@ -21,6 +21,7 @@ class PhysicsLayer:
         return Physics(self.backend, self.transition, self.readout, self.settings)
 
     def forward(self, times: Array, *, z0: Array = None, return_result: bool = False) -> Any:
+        """The prediction at `times`; with `return_result`, also the state and how its solve went."""
         result = self._physics().predict(times, z0)
         return result if return_result else result.output
 
@@ -82,6 +83,7 @@ class BurgLayer:
         )
 
     def forward(self, state: Array, observation: Array) -> Array:
+        """One mirror step from `state`."""
         return self._burg().step(state, observation)
 
 
@@ -91,6 +93,7 @@ class MirrorLayer:
     config: Any
 
     def forward(self, observation: Array, *, z0: Array = None, return_result: bool = False) -> Any:
+        """The equilibrium for `observation`; with `return_result`, also how its solve went."""
         transition = self.transition
         if getattr(type(transition), "forward", None) is BurgLayer.forward:
             transition = transition._burg()
@@ -110,6 +113,7 @@ class GraphTransitionLayer:
         edge_weight: Array = None,
         edge_velocity: Array = None,
     ) -> Array:
+        """One step of the nodes' states, given their features `x`."""
         return convection_diffusion(self.backend, self, x, edge_index, edge_weight, edge_velocity)(state)
 
 
@@ -131,6 +135,7 @@ class GraphLayer:
         z0: Array = None,
         return_result: bool = False,
     ) -> Any:
+        """Each node's output; with `return_result`, also the states and how their solve went."""
         built_in = getattr(type(self.transition), "forward", None) is GraphTransitionLayer.forward
         edges = {"edge_weight": edge_weight, "edge_velocity": edge_velocity}
         result = solve_graph(self.backend, self, built_in, x, edge_index, z0, **edges)

@@ -115,7 +115,9 @@ def test_dynamics_that_a_random_network_cannot_even_evaluate(tmp_path):
         "RIGHT, WRONG = ode(lambda t: (1 + t / 2) ** 2), ode(lambda t: (1 + t / 1.9) ** 2)\n"
     )
     problems = [f"--problem={tmp_path}/mine.py:{name}" for name in ("RIGHT", "WRONG")]
-    assert main(["train", *problems, "--subject", "torch", "--jobs", "1", "--out", str(tmp_path / "run")]) == 1
+    assert (
+        main(["train", *problems, "--subject", "torch", "--jobs", "1", "--out", str(tmp_path / "run")]) == 1
+    )
     right, wrong = sorted(read_run(tmp_path / "run").records, key=lambda record: record.problem)
     assert right.verdict == "pass" and right.error < 1e-8
     assert wrong.verdict == "fail" and "off by more than 0.1%" in wrong.message
