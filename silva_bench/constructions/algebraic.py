@@ -47,8 +47,9 @@ def solve_constraint(solver: StageSolver, dae: Dae, time: Array, y: Array, z: Ar
 def better_guess(solver: StageSolver, dae: Dae, time: Array, y: Array, z: Array) -> Array:
     """A poor guess would drive the first step with slopes that the solution never has."""
     be = dae.be
-    residual, terms = _constraint(solver, dae, time, y, z).evaluate(z, 0)
-    poor = be.to_control(be.xp.any(abs(residual) > CLOSE_ENOUGH * terms, axis=1))
+    root = _constraint(solver, dae, time, y, z)
+    residual = root.residual(z)
+    poor = be.to_control(be.xp.any(abs(residual) > CLOSE_ENOUGH * root.terms(z, residual), axis=1))
 
     def solved() -> Array:
         found = solve_constraint(solver, dae, time, y, z, poor)

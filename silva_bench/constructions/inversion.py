@@ -102,7 +102,9 @@ class _Inversion:
         root = Root(be, self.residual, tol, abs(start), self.constant_terms)
         newton = Newton(DirectSolver(), config.max_iter, min(config.alpha, 1))
         found = find_root(newton, root, start, be.control.ones(len(start), dtype=bool))
-        rounding = ROUNDING * epsilon(be, start) * root.evaluate(found.x, 0)[1] * probe_vector(be, start)
+        rounding = (
+            ROUNDING * epsilon(be, start) * root.terms(found.x, found.residual) * probe_vector(be, start)
+        )
         sound = ~is_singular(be, self.residual, found.x, rounding, dense=True)
         if self.method != "root":
             sound = sound & self.is_minimum(found.x)

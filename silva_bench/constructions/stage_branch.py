@@ -116,7 +116,6 @@ def principal_root(newton: Newton, stages: Stages, root: Root, rows: Array) -> F
         return replace(
             root,
             residual=lambda u: part.residual(u) - offset,
-            residuals=lambda *points: [value - offset for value in part.residuals(*points)],
             constant_terms=lambda _: abs(offset),
         )
 

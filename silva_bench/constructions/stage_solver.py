@@ -93,7 +93,7 @@ class StageSolver:
     ) -> tuple[Found, Array]:
         """The root in the control mask `rows`, with no derivatives, and the next solve's chord `steps`."""
         be, guess = stages.be, stages.guess()
-        root = Root(be, stages.residual, tolerance(be, self.tol, guess), typical, residuals=stages.residuals)
+        root = Root(be, stages.residual, tolerance(be, self.tol, guess), typical)
         linear = self.linear(self.is_dense(guess.shape[1]), self._preconditioner(be, chord, guess, False))
         # An increment below the tolerance must still be taken, or a slow state would never move.
         newton = Newton(linear, self.max_iter, self.damping, min_iter=1)

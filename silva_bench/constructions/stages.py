@@ -169,9 +169,3 @@ class Stages:
         if dae.constraint is None:
             return differential
         return xp.concat([differential, -violations.reshape(rows, -1)], axis=1)
-
-    def residuals(self, u: Array, other: Array) -> list[Array]:
-        """At two points, in one call of the user's functions."""
-        concat = self.be.xp.concat
-        both = self.on_rows(lambda values: concat([values, values])).residual(concat([u, other]))
-        return [both[: len(u)], both[len(u) :]]

@@ -9,7 +9,7 @@ from silva_bench.solvers.broyden import Broyden, Inverse
 from silva_bench.solvers.dense import solve_dense
 from silva_bench.solvers.driver import Method
 from silva_bench.solvers.gmres import gmres
-from silva_bench.solvers.newton import DenseNewton, Krylov, KrylovNewton
+from silva_bench.solvers.newton import DenseNewton, KrylovNewton
 from silva_bench.solvers.options import Options
 from silva_bench.solvers.picard import Picard
 from silva_bench.solvers.resolvent import Resolvent
@@ -35,7 +35,7 @@ def _method(system: FixedPoint, options: Options) -> Method:
         case "newton":
             return DenseNewton(system, options.damping)
         case "newton_krylov":
-            return KrylovNewton(system, options.damping, 0.0, Krylov(restart=options.restart))
+            return KrylovNewton(system, options.damping, options.restart)
     return Picard(options.damping)
 
 

@@ -1,29 +1,26 @@
-"""Damped Newton with backtracking; its linear systems are solved densely or by GMRES."""
+"""Newton-Armijo for fixed points; its linear systems are solved densely or by GMRES.
+
+C. T. Kelley, Solving Nonlinear Equations with Newton's Method (SIAM, 2003): chapter 1 for the halving line
+search, 2 for reusing a factorisation, 3 for Newton-Krylov. One full step uphill is allowed, as in the
+watchdog technique of Chamberlain, Powell, Lemarechal and Pedersen (1982).
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from silva_bench.backends import Array, Map
+from silva_bench.backends import Array
 from silva_bench.solvers.dense import jacobians, require_dense_size
-from silva_bench.solvers.driver import Method, State, System, begin, column, iterate
+from silva_bench.solvers.driver import Method, State, System, column
 from silva_bench.solvers.gmres import gmres
 
 SHORTEST_STEP = 1 / 16
 """Below this share of a step, a larger but finite residual is accepted: Newton need not be monotone."""
-CHORD_STEPS = 6
+REUSE_STEPS = 6
 """An old factorisation is kept while it promises to finish within this many steps."""
-
-
-@dataclass(frozen=True)
-class Krylov:
-    tol: float | None = None
-    """None tightens the tolerance as Newton converges."""
-    max_iter: int = 1000
-    restart: int = 30
-    preconditioner: Map | None = None
+KRYLOV_BUDGET = 1000
+"""Products for one Newton step. GMRES stops sooner when it stagnates, and any step is judged afterwards."""
 
 
 class Memory(NamedTuple):
@@ -45,8 +42,8 @@ class Newton(Method):
     patience = 20
     retreats = 10
 
-    def __init__(self, system: System, damping: float, ridge: float = 0.0) -> None:
-        self.system, self.be, self.damping, self.ridge = system, system.be, damping, ridge
+    def __init__(self, system: System, damping: float) -> None:
+        self.system, self.be, self.damping = system, system.be, damping
 
     def first_factors(self, state: State) -> Any:
         return ()
@@ -89,7 +86,7 @@ class Newton(Method):
         length = control.where(kept, 1, shorter).astype(state.norm.dtype)
         rate = state.error_ratio / memory.error_ratio
         slow = ~(
-            state.error_ratio * rate ** control.minimum(CHORD_STEPS, budget // 2).astype(rate.dtype) <= 1
+            state.error_ratio * rate ** control.minimum(REUSE_STEPS, budget // 2).astype(rate.dtype) <= 1
         )
 
         memory = self._moved(memory, state, kept)
@@ -102,13 +99,6 @@ class Newton(Method):
 class DenseNewton(Newton):
     """Keeps its factorisation while that converges fast."""
 
-    def __init__(
-        self, system: System, damping: float, ridge: float = 0.0, matrices: Map | None = None
-    ) -> None:
-        """`matrices(x)` stands in for minus the residual's Jacobians."""
-        super().__init__(system, damping, ridge)
-        self.matrices = matrices or (lambda x: -jacobians(self.be, system.residual, x))
-
     def first_factors(self, state: State) -> Any:
         """A zero pivot, which asks for a factorisation."""
         be, (rows, width) = self.be, require_dense_size(state.x)
@@ -119,9 +109,7 @@ class DenseNewton(Newton):
         stale = stale | (state.active & be.to_control(base.factors[0][:, 0, 0] == 0))
 
         def refresh() -> tuple[Array, ...]:
-            matrices = self.matrices(base.x)
-            if self.ridge:
-                matrices = matrices + self.ridge * be.eye(matrices.shape[1], matrices.shape[2], matrices)
+            matrices = -jacobians(be, self.system.residual, base.x)
             return tuple(
                 be.select(stale, *pair) for pair in zip(be.lu_factor(matrices), base.factors, strict=True)
             )
@@ -133,29 +121,18 @@ class DenseNewton(Newton):
 
 
 class KrylovNewton(Newton):
-    def __init__(self, system: System, damping: float, ridge: float, krylov: Krylov) -> None:
-        super().__init__(system, damping, ridge)
-        self.krylov = krylov
+    def __init__(self, system: System, damping: float, restart: int) -> None:
+        super().__init__(system, damping)
+        self.restart = restart
 
     def direction(self, state: State, base: Memory, stale: Array) -> tuple[Array, Array, Any]:
-        be, krylov = self.be, self.krylov
+        be = self.be
         product: Callable[[Array], Array] = be.linearize(self.system.residual, base.x)[1]
-        tol = krylov.tol or be.control.clip(0.1 / base.error_ratio, 1e-4, 1e-2)
+        # No more accuracy is asked of the last step than the tolerance still needs.
+        forcing = be.control.clip(0.1 / base.error_ratio, 1e-4, 1e-2)
         rhs = be.select(state.active, base.residual, be.xp.zeros_like(state.x))
-        step, _ = gmres(
-            be,
-            lambda v: self.ridge * v - product(v),
-            rhs,
-            tol,
-            krylov.max_iter,
-            krylov.restart,
-            krylov.preconditioner,
+        return (
+            gmres(be, lambda v: -product(v), rhs, forcing, KRYLOV_BUDGET, self.restart)[0],
+            state.active,
+            (),
         )
-        return step, state.active, ()
-
-
-def find_root(method: Newton, start: Array, max_iter: int, spent: Array = 0) -> State:
-    system = method.system
-    return iterate(
-        system, method, begin(system.be, start, *system.evaluate(start), system.scale, spent), max_iter
-    )[0]

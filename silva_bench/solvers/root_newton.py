@@ -13,7 +13,7 @@ from silva_bench.solvers.criteria import epsilon, ratio
 from silva_bench.solvers.dense import jacobians, require_dense_size
 from silva_bench.solvers.driver import column
 from silva_bench.solvers.gmres import gmres
-from silva_bench.solvers.roots import ROUNDING, Root, entry_sizes, largest, steadied
+from silva_bench.solvers.roots import ROUNDING, TIGHTEST, Root, entry_sizes, largest
 from silva_bench.solvers.status import CONVERGED, MAX_ITER, NON_FINITE, STALLED
 
 CONTRACTION = 0.5
@@ -21,8 +21,13 @@ CONTRACTION = 0.5
 NEARLY_LINEAR = 1 / 16
 """A first contraction this fast needs no second one to confirm it."""
 NO_PROGRESS = 0.99
+"""Newton creeps down an exponential at a rate of 1, and towards the root of x^p at 1 - 1/p."""
 SETBACKS = 4
 """Full Newton steps without progress before a row is given up. Crossing a kink costs one."""
+FORCING = 1e-4
+"""The tolerance of GMRES on a correction. Tighter is wasted while the Jacobian is reused."""
+CHECK_FORCING = 0.1
+"""The same on a correction that will probably only confirm the root."""
 CANCELLATION = 256
 """In units of eps: the error left by constants that cancel inside an equation, as in exp(z) - 1."""
 
@@ -94,7 +99,6 @@ class Iterate(NamedTuple):
     iterations: Array
     status: Array
     running: Array
-    turn: Array
 
 
 @dataclass(frozen=True)
@@ -108,16 +112,19 @@ class Newton:
         """Iterate from `start` in the control mask `rows`."""
         be, zero = root.be, root.be.xp.zeros_like(start)
         count = be.control.zeros_like(rows, dtype="int32")
-        factors, turn = self.solver.blank(be, start), be.control.asarray(0, dtype="int32")
+        factors = self.solver.blank(be, start)
         first = Iterate(
-            start, zero, zero, zero, factors, rows, count > 0, count, count, count + MAX_ITER, rows, turn
+            start, zero, zero, zero, factors, rows, count > 0, count, count, count + MAX_ITER, rows
         )
         end = be.while_loop(lambda at: at.running.any(), lambda at: self._step(root, start, at), first)
         stalled = end.status == STALLED
         noise = be.cond(stalled.any(), lambda: stalled & self._is_noise(root, end), lambda: stalled)
-        return end._replace(status=be.control.where(noise, CONVERGED, end.status).astype("int32"))
+        # A move that is itself among the noise has no branches to tell apart.
+        lost_in_noise = noise & (largest(be, end.x - start) <= CANCELLATION * epsilon(be, start))
+        status = be.control.where(noise, CONVERGED, end.status).astype("int32")
+        return end._replace(status=status, strayed=end.strayed & ~lost_in_noise)
 
-    def _correction(self, root: Root, at: Iterate, residual: Array, terms: Array) -> tuple[Array, Factors]:
+    def _correction(self, root: Root, at: Iterate, residual: Array) -> tuple[Array, Factors]:
         be, xp, solver = root.be, root.be.xp, self.solver
 
         def refreshed() -> Factors:
@@ -128,62 +135,69 @@ class Newton:
         if isinstance(solver, DirectSolver):
             return solver.solve(be, root.residual, factors, residual), factors
         # GMRES lowers a 2-norm, in which the noise of large equations would hide what is left of small ones.
-        unmet = abs(residual) > ROUNDING * epsilon(be, at.x) * terms
-        met = xp.any(unmet, axis=1, keepdims=True) & (
-            8 * abs(residual) < ROUNDING * epsilon(be, at.x) * terms
+        unit = epsilon(be, at.x) * at.terms
+        unmet = xp.any(abs(residual) > ROUNDING * unit, axis=1, keepdims=True)
+        rhs = be.select(
+            at.running, xp.where(unmet & (abs(residual) < TIGHTEST * unit), 0, residual), 0 * unit
         )
-        rhs = be.select(at.iterations > 0, xp.where(met, 0, residual), residual)
-        only_a_check = be.to_control(xp.all(abs(residual) <= root.tol * terms, axis=1))
-        tol = be.control.where(only_a_check, 1e-1, 1e-4).astype(largest(be, rhs).dtype)
-        return solver.solve(
-            be, root.residual, factors, be.select(at.running, rhs, 0 * at.terms), tol
-        ), factors
+        size = largest(be, residual)
+        tol = be.control.where(size <= root.tol * largest(be, at.x), CHECK_FORCING, FORCING).astype(
+            size.dtype
+        )
+        return solver.solve(be, root.residual, factors, rhs, tol), factors
 
     def _step(self, root: Root, start: Array, at: Iterate) -> Iterate:
-        be, control, damping = root.be, root.be.control, self.damping
-        residual, terms = root.evaluate(at.x, at.turn)
-        both_terms = steadied(be, terms, at.terms)
-        correction, factors = self._correction(root, at, residual, both_terms)
+        be, control, damping, eps = root.be, root.be.control, self.damping, epsilon(root.be, start)
+        residual = root.residual(at.x)
+        correction, factors = self._correction(root, at, residual)
 
-        sizes, first = entry_sizes(be, at.x, start), at.iterations == 0
+        sizes, first, fresh = entry_sizes(be, at.x, start), at.iterations == 0, at.stale
         surprise = correction if damping == 1 else (correction - (1 - damping) * at.correction) / damping
-        change = largest(be, surprise / sizes)
-        rate = control.where(first, 0, ratio(be, change, largest(be, at.correction / sizes)))
-        accuracy = root.accuracy(at.x, residual, both_terms, correction, rate)
-        contracts, fresh = rate <= CONTRACTION, at.stale
+        rate = ratio(be, largest(be, surprise / sizes), largest(be, at.correction / sizes))
+        rate = control.where(first, 0, rate)
+        contracts, length, size, defect = (
+            rate <= CONTRACTION,
+            *(largest(be, v) for v in (correction, at.x, residual)),
+        )
 
-        accurate = (accuracy.error_ratio <= 1) | (accuracy.at_floor & fresh & ~contracts)
+        def judged() -> tuple[Array, Array, Array]:
+            terms = root.terms(at.x, residual)
+            accuracy = root.accuracy(at.x, residual, terms, correction, rate)
+            return terms, accuracy.error_ratio <= 1, accuracy.at_floor
+
+        close = at.running & ((length <= max(root.tol, TIGHTEST * eps) * size) | ~contracts)
+        terms, accurate, at_floor = be.cond(close.any(), judged, lambda: (at.terms, close, close))
         # No relative tolerance can be met on the way to a root at zero, so the start sets the scale there.
-        left = largest(be, abs(at.x) + abs(correction))
-        accurate = accurate | (contracts & (left < epsilon(be, start) ** 2 * largest(be, start)))
-        converged = accurate & (at.iterations >= self.min_iter)
-        solved = be.to_control(be.xp.all(residual == 0, axis=1))
-        broken = ~be.to_control(be.xp.all(be.xp.isfinite(residual), axis=1))
-        singular = fresh & ~be.to_control(be.xp.all(be.xp.isfinite(correction), axis=1))
+        vanished = contracts & (size + length < eps**2 * largest(be, start))
+        converged = (close & (accurate | (at_floor & fresh & ~contracts))) | vanished
+        converged = (converged & (at.iterations >= self.min_iter)) | (defect == 0)
+
         setbacks = at.setbacks + (fresh & ~(rate < NO_PROGRESS))
-        failure = control.where(singular | (setbacks > SETBACKS) | broken, STALLED, MAX_ITER)
-        status = control.where(
-            converged | solved, CONVERGED, control.where(broken & first, NON_FINITE, failure)
+        stalled = ~control.isfinite(defect) | (fresh & ~control.isfinite(length)) | (setbacks > SETBACKS)
+        failure = control.where(
+            first & ~control.isfinite(defect), NON_FINITE, control.where(stalled, STALLED, MAX_ITER)
+        )
+        status = control.where(at.running, control.where(converged, CONVERGED, failure), at.status).astype(
+            "int32"
         )
         running = at.running & (status == MAX_ITER) & (at.iterations < self.max_iter)
 
         # A correction that does not contract is computed again with the Jacobian at this point.
         moves = running & (fresh | contracts)
         confirmed = (at.iterations >= 2) | (rate <= NEARLY_LINEAR)
-        slow = ~first & confirmed & (rate >= self.solver.reuse_rate) & ~accuracy.at_floor
+        slow = ~first & confirmed & (rate >= self.solver.reuse_rate) & ~(close & at_floor)
         return Iterate(
-            be.select(moves, at.x + damping * correction, at.x),
-            residual,
-            terms,
-            be.select(moves | (at.running & ~running), correction, at.correction),
-            factors,
-            running & (slow | ~contracts),
-            at.strayed | (running & ~contracts),
-            setbacks,
-            at.iterations + moves,
-            control.where(at.running, status, at.status).astype("int32"),
-            running,
-            at.turn + 1,
+            x=be.select(moves, at.x + damping * correction, at.x),
+            residual=residual,
+            terms=be.select(close, terms, at.terms),
+            correction=be.select(moves | (at.running & ~running), correction, at.correction),
+            factors=factors,
+            stale=running & (slow | ~contracts),
+            strayed=at.strayed | (running & ~contracts),
+            setbacks=setbacks,
+            iterations=at.iterations + moves,
+            status=status,
+            running=running,
         )
 
     def _is_noise(self, root: Root, end: Iterate) -> Array:

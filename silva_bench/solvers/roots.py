@@ -1,6 +1,5 @@
 """When a root of general equations counts as found: by the error in each entry, not by the residual alone."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,8 +12,8 @@ ROUNDING = 64
 """In units of eps: the residual that rounding can leave, relative to the terms of an equation."""
 SMALL_ENTRY_SLACK = 100
 """In units of the tolerance: the error left to an entry near zero, once its equations are at rounding."""
-STEADYING = 8
-"""The most that an earlier measurement raises a later one: it may come from a much stiffer point."""
+LONGEST_DIFFERENCE = 1e-3
+"""The relative finite-difference step at loose tolerances: short enough to stay in an equation's domain."""
 LARGEST_NOISE = 0.01
 """Corrections above this share of the solution are not rounding noise, but a sign of a singular Jacobian."""
 
@@ -22,11 +21,6 @@ LARGEST_NOISE = 0.01
 def largest(be: Backend, rows: Array) -> Array:
     """The largest magnitude in each row, as control values."""
     return be.to_control(be.xp.max(abs(rows), axis=1))
-
-
-def steadied(be: Backend, terms: Array, earlier: Array) -> Array:
-    """`terms`, with a chance cancellation made up for by an `earlier` measurement in another direction."""
-    return be.xp.maximum(terms, be.xp.minimum(earlier, STEADYING * terms))
 
 
 class Accuracy(NamedTuple):
@@ -50,22 +44,20 @@ class Root:
     """The size that each unknown has had: constants in an equation keep their rounding as `x` decays."""
     constant_terms: Map | None = None
     """The size of the terms that do not move with `x`, where it is known."""
-    residuals: Callable[[Array, Array], list[Array]] | None = None
-    """The residual at two points, where one call is cheaper than two."""
 
-    def evaluate(self, x: Array, turn: Array) -> tuple[Array, Array]:
-        """The residual, and the size of each equation's terms by a finite difference.
+    def terms(self, x: Array, residual: Array) -> Array:
+        """The size of each equation's terms at `x`, by finite differences from its `residual` there."""
+        be, xp = self.be, self.be.xp
+        step = min(max(self.tol, ROUNDING * epsilon(be, x)), LONGEST_DIFFERENCE)
 
-        One difference can cancel within an equation, so even and odd turns take different directions.
-        """
-        xp = self.be.xp
-        step = min(max(self.tol, ROUNDING * epsilon(self.be, x)), 1e-3)
-        probe = probe_vector(self.be, x)
-        direction = self.be.cond(turn % 2 == 0, lambda: probe, lambda: xp.roll(probe, 1))
-        moved = x + x * (step * direction)
-        residual, beside = self.residuals(x, moved) if self.residuals else map(self.residual, (x, moved))
-        terms = xp.nan_to_num(abs(beside - residual) / step, nan=0.0, posinf=0.0)
-        return residual, terms if self.constant_terms is None else terms + self.constant_terms(x)
+        def measure(measured: tuple[Array, Array]) -> tuple[Array, Array]:
+            direction, terms = measured
+            change = xp.nan_to_num(abs(self.residual(x + x * direction) - residual), nan=0.0, posinf=0.0)
+            return xp.roll(direction, 1), xp.maximum(terms, change)
+
+        # One direction can cancel within an equation.
+        terms = be.repeat(2, measure, (step * probe_vector(be, x), xp.zeros_like(x)))[1] / step
+        return terms if self.constant_terms is None else terms + self.constant_terms(x)
 
     def accuracy(self, x: Array, residual: Array, terms: Array, correction: Array, rate: Array) -> Accuracy:
         """Judge `x` by the next `correction` of an iteration that contracts at `rate`.

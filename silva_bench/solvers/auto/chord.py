@@ -5,6 +5,7 @@ real equations then judge each row, and a row that they do not accept is solved 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from silva_bench.backends import Array, Backend, Map
@@ -12,13 +13,12 @@ from silva_bench.solvers.auto.chord_constants import (
     CHORD_FIRST_STEPS,
     CHORD_PROBE_STEPS,
     CHORD_REACH,
-    CHORD_REACH_SLACK,
     CHORD_STALL_RATE,
     CHORD_STEP_LIMIT,
 )
 from silva_bench.solvers.continuation import Found, inspect_move
 from silva_bench.solvers.criteria import ScaledNorm, epsilon, probe_vector, ratio
-from silva_bench.solvers.roots import TIGHTEST, Root, entry_sizes, largest, steadied
+from silva_bench.solvers.roots import TIGHTEST, Root, entry_sizes, largest
 from silva_bench.solvers.status import CONVERGED, MAX_ITER, Outcome
 
 
@@ -26,17 +26,15 @@ class _Progress(NamedTuple):
     x: Array
     residual: Array
     correction: Array
-    terms: Array
     done: Array
     stalled: Array
     needed: Array
     """Steps that the slowest row still needs: infinite if it does not contract, negative if all overshot."""
     spent: Array
-    checks: Array
 
 
 Judge = Callable[[_Progress, Array, Array], tuple[Array, ...]]
-"""`judge(before, x, steps)`: the residual, correction, terms, error ratio, rate, and rows at their floor."""
+"""`judge(before, x, steps)`: the residual, correction, error ratio, rate, and rows at their floor."""
 
 
 def _iterate(
@@ -59,7 +57,7 @@ def _iterate(
             "int32"
         )
         x = be.select(at.done, at.x, be.repeat(count - 1, advance, at.x + at.correction))
-        residual, correction, terms, error_ratio, rate, at_floor = judge(at, x, count.astype(at.needed.dtype))
+        residual, correction, error_ratio, rate, at_floor = judge(at, x, count.astype(at.needed.dtype))
         stalled = ~at.done & ~(error_ratio <= 1) & at_floor & (rate > CHORD_STALL_RATE)
         done = at.done | (error_ratio <= 1) | stalled
         needed = control.log(error_ratio) / -control.log(rate)
@@ -68,13 +66,11 @@ def _iterate(
         unmet = control.where(rate < 1, control.fmax(needed, 0.5), stuck)
         needed = control.where(done, control.where(at.done, -2, control.fmin(needed, 0)), unmet).max()
         stalled, spent = at.stalled | stalled.any(), at.spent + count
-        return _Progress(
-            x, residual, correction, terms, done, stalled, needed.astype(rate.dtype), spent, at.checks + 1
-        )
+        return _Progress(x, residual, correction, done, stalled, needed.astype(rate.dtype), spent)
 
     zero, blank = control.asarray(0, dtype="int32"), be.xp.zeros_like(x)
     needed = (steps * rows.any()).astype(largest(be, x[:1, :1]).dtype)
-    start = _Progress(x, blank, correction, blank, ~rows, zero > 0, needed, zero, zero)
+    start = _Progress(x, blank, correction, ~rows, zero > 0, needed, zero)
     end = be.while_loop(lambda at: (at.needed > 0) & (at.needed <= limit) & (at.spent < limit), step, start)
     enough = control.where(
         end.stalled, steps, end.spent + control.ceil(control.maximum(end.needed, -2) + 0.3)
@@ -89,23 +85,22 @@ def chord_root(
     be = root.be
 
     def judge(at: _Progress, x: Array, count: Array) -> tuple[Array, ...]:
-        residual, terms = root.evaluate(x, at.checks)
+        residual, terms = root.residual(x), replace(root, residual=copy).terms(x, copy(x))
         correction, sizes = inverse(residual), entry_sizes(be, x, root.typical)
         rate = ratio(be, largest(be, correction / sizes), largest(be, at.correction / sizes)) ** (1 / count)
-        accuracy = root.accuracy(x, residual, steadied(be, terms, at.terms), correction, rate)
-        return residual, correction, terms, accuracy.error_ratio, rate, accuracy.at_floor
+        accuracy = root.accuracy(x, residual, terms, correction, rate)
+        return residual, correction, accuracy.error_ratio, rate, accuracy.at_floor
 
-    # With a diagonal inverse, an entry that is only driven by others first moves at the second step.
-    first = inverse(copy(start))
-    second = inverse(copy(start + first))
-    end, steps = _iterate(
-        be, lambda x: x + inverse(copy(x)), judge, start + first, second, rows, steps, max_iter
-    )
-    sizes, move = entry_sizes(be, end.x, root.typical), abs(end.x - start)
-    beyond = be.to_control(
-        be.xp.max((move - CHORD_REACH * be.xp.maximum(abs(first), abs(second))) / sizes, axis=1)
-    )
-    far = rows & end.done & (beyond > CHORD_REACH_SLACK * largest(be, move / sizes))
+    def advance(x: Array) -> Array:
+        return x + inverse(copy(x))
+
+    # The first step settles all that is linear, which would otherwise hide how far the rest goes.
+    settled = advance(start)
+    second = inverse(copy(settled))
+    end, steps = _iterate(be, advance, judge, settled, second, rows, steps, max_iter)
+    sizes = entry_sizes(be, end.x, root.typical)
+    rest, reach = largest(be, (end.x - settled) / sizes), CHORD_REACH * largest(be, second / sizes)
+    far = rows & end.done & (rest > reach + epsilon(be, start) ** 0.5)
     jumped, false_root = inspect_move(be, lambda x: inverse(copy(x)), start, end.x, far)
     status = be.control.where(end.done & ~jumped & ~false_root, CONVERGED, MAX_ITER).astype("int32")
     return Found(end.x, end.residual, status, (end.spent + 1) * rows), steps
@@ -123,7 +118,7 @@ def chord_linear(
         residual = rhs + product(x)
         size, before = norm(residual), be.cond(at.spent == 0, lambda: scale, lambda: norm(at.residual))
         rate = ratio(be, size, before) ** (1 / count)
-        return residual, inverse(residual), at.terms, ratio(be, size, allowed), rate, size < 0
+        return residual, inverse(residual), ratio(be, size, allowed), rate, size < 0
 
     def advance(v: Array) -> Array:
         return v + inverse(rhs + copy(v))

@@ -18,8 +18,6 @@ CHORD_STALL_RATE = 0.8
 """Corrections that shrink more slowly than this, with the residual at rounding, are noise."""
 CHORD_REACH = 2
 """Steps that halve end within twice the first. A jump over the fold of a cubic goes at least 2.3 times it."""
-CHORD_REACH_SLACK = 0.1
-"""An entry may go further by this share of the row's largest move, since the others drive it too."""
 CHORD_PROBE_STEPS = 6
 """Enough for a mode that diverges to outgrow the others in a random error."""
 DIAGONAL_FROM = 200
