@@ -116,11 +116,8 @@ def command(
     if width:
         _note_fixed_sizes(list(names) if peers else options.problems)
     if peers:
-        _refuse(
-            options,
-            ["--quick", "--study", "--mode", *["--seed"] * (options.seeds != (0,))],
-            "the cells of --peers are fixed",
-        )
+        seeds = [] if options.seeds == (0,) else ["--seed"]
+        _refuse(options, ["--quick", "--study", "--mode", *seeds], "the cells of --peers are fixed")
         table = HELD_OUT * held_out + REALISTIC * realistic or STANDARD
         drive(plan_peers(subjects, sweep, table), options, summary=_summary, names=names)
     else:
@@ -131,17 +128,8 @@ def _measure_workloads(specs: list[str], sweep: "Sweep", options: RunOptions) ->
     from silva_bench.measuring.models import load_model
     from silva_bench.measuring.planning import plan_models
 
-    others = [
-        "--subject",
-        "--problem",
-        "--construction",
-        "--study",
-        "--mode",
-        "--dtype",
-        "--quick",
-        "--peers",
-    ]
-    _refuse(options, others, "a workload brings its own model, data and dtype")
+    others = [f"--{name}" for name in ("subject", "problem", "construction", "study", "mode", "dtype")]
+    _refuse(options, [*others, "--quick", "--peers"], "a workload brings its own model, data and dtype")
     require_loadable((), specs, options.timeout, kind="workload")
     models = {spec: load_model(spec) for spec in specs}
     names = {spec: model.name for spec, model in models.items()}

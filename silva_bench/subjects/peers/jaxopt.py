@@ -8,7 +8,7 @@ import jaxopt
 
 from silva_bench.subjects import subject
 from silva_bench.subjects.modes import ACCELERATED, Mode
-from silva_bench.subjects.peers.tuning import RIDGE, Choices, Difficulty, tuned_modes
+from silva_bench.subjects.peers.tuning import GMRES_RESTARTS, RIDGE, Choices, Difficulty, tuned_modes
 
 TUNED_SOLVERS = {
     "plain": jaxopt.FixedPointIteration,
@@ -35,11 +35,12 @@ def fixed_point(
 ) -> Any:
     """The library's tolerance bounds the whole residual's norm. `per_entry` and `scale` make it relative."""
     size = math.sqrt(z0.size) if per_entry else 1.0
+    steps = min(max_iter, GMRES_RESTARTS) if linear == "gmres" else max_iter
     # The default adjoint solve has a tolerance of its own, 1e-5.
     adjoint = (
         partial(_iterate_linear, tol=tol * size, maxiter=max_iter)
         if linear == "plain"
-        else partial(getattr(jaxopt.linear_solve, f"solve_{linear}"), tol=tol, maxiter=max_iter)
+        else partial(getattr(jaxopt.linear_solve, f"solve_{linear}"), tol=tol, maxiter=steps)
     )
     method = SOLVERS[solver](
         lambda z, params: f(params, z), maxiter=max_iter, tol=tol * size * scale, implicit_diff_solve=adjoint

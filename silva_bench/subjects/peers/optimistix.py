@@ -12,7 +12,14 @@ from optimistix import rms_norm
 from silva_bench.subjects import subject
 from silva_bench.subjects.dae_signatures import INDEX_REFUSAL, PURE_ODE
 from silva_bench.subjects.modes import ACCELERATED, Mode
-from silva_bench.subjects.peers.tuning import RACED_TABLEAUX, Choices, Difficulty, tuned_modes
+from silva_bench.subjects.peers.tuning import (
+    GMRES_RESTARTS,
+    NEWTON_STEPS,
+    RACED_TABLEAUX,
+    Choices,
+    Difficulty,
+    tuned_modes,
+)
 from silva_reference import tableaux
 
 # Beyond this many unknowns a dense Jacobian costs many times a whole matrix-free solve.
@@ -32,7 +39,9 @@ STAGE_SOLVERS = {
 def _linear_solver(name: str, rtol: float, atol: float, max_steps: int) -> Any:
     if name == "lu":
         return lineax.LU()
-    return {"bicgstab": lineax.BiCGStab, "gmres": lineax.GMRES}[name](rtol, atol, rms_norm, max_steps)
+    if name == "gmres":
+        return lineax.GMRES(rtol, atol, rms_norm, min(max_steps, GMRES_RESTARTS))
+    return lineax.BiCGStab(rtol, atol, rms_norm, max_steps)
 
 
 def fixed_point(
@@ -54,6 +63,7 @@ def fixed_point(
         method = partial(method, norm=rms_norm, **(inner if solver == "newton" else {}))
         # An adjoint has the size of the loss's residual, about 1, however small the state is.
         adjoint = optimistix.ImplicitAdjoint(_linear_solver(linear, tol, tol, max_iter))
+        max_iter = min(max_iter, NEWTON_STEPS) if solver == "newton" else max_iter
     return optimistix.fixed_point(
         lambda z, params: f(params, z),
         method(tol, tol * scale),

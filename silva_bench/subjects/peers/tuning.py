@@ -13,6 +13,8 @@ from silva_bench.subjects.modes import TUNED, Mode
 RIDGE = 1e-30
 # From this contraction on, long histories and Newton's method leave plain iteration far behind.
 SLOW = 0.95
+# A compiled solve cannot be interrupted, so one that stalls must end by itself.
+GMRES_RESTARTS, NEWTON_STEPS = 200, 30
 RACED_TABLEAUX = ("radau-iia-3", "gauss-2", "gauss-3")
 
 Choices = dict[str, Sequence[Any]]
