@@ -134,13 +134,14 @@ def peers_table(records: Sequence[Record]) -> Table:
     return Table("Against the fastest peer", [_peer_row(record) for record in raced], PEER_DETAILS)
 
 
-def _peer_row(record: Record) -> dict[str, str]:
+def peer_cell(record: Record) -> str:
     size = "-{width}x{batch}".format(**record.settings) if record.settings else ""
     cell = f"{record.construction}-{record.problem}{size}" if size else record.problem
-    row = {
-        "Cell": cell + ("" if record.dtype == "float64" else f", {record.dtype}"),
-        "Backend": record.backend,
-    }
+    return cell + ("" if record.dtype == "float64" else f", {record.dtype}")
+
+
+def _peer_row(record: Record) -> dict[str, str]:
+    row = {"Cell": peer_cell(record), "Backend": record.backend}
     if record.subject not in BACKENDS:
         row |= {"Subject": f"{record.subject} {record.details.get('setting', '')}".strip()}
     peer = record.details.get("peer")

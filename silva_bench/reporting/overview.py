@@ -114,7 +114,7 @@ def _caveats(results: Results, standings: dict[str, str]) -> list[str]:
     caveats = []
     if set(UNVERIFIED.values()) & set(standings.values()):
         caveats.append("A subject that was only timed or trained has not been through the checks of verify.")
-    biased = grouped((entry for entry in results.entries if entry.passed and bias(entry)), lambda e: e.mode)
+    biased = grouped((e for e in results.entries if e.passed and bias(e)), lambda e: e.mode or e.label)
     if biased:
         largest = [
             f"{mode} {percent(max(bias(e) or 0.0 for e in same))}" for mode, same in sorted(biased.items())

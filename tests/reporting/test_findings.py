@@ -1,5 +1,7 @@
 """What a report concludes from records whose right conclusions are known."""
 
+from dataclasses import replace
+
 import pytest
 
 from silva_bench.reporting.overview import overview
@@ -198,9 +200,21 @@ def test_a_wrong_result_of_ours_claims_no_speed_up(store, timing):
     cells = [
         timing("jax", 0.1, check="peers", problem=v, verdict=v, details=details) for v in ("pass", "fail")
     ]
-    run = store(cells)
+    run = store([replace(cell, settings={}) for cell in cells])
     assert [row["Cell"] for row in rows("Against the fastest peer", run)] == ["pass"]
     assert chart("Speed-up over the fastest peer", run).rows == ["pass"]
+
+
+def test_one_problem_at_two_widths_is_two_cells(store, timing):
+    peer = {"library": "other", "setting": "", "seconds": 1.0, "accurate": True, "error": 0.0}
+    details = {"speedup": 10.0, "peer": peer | {"first_call_seconds": 1.0, "peak_bytes": 2000}}
+    run = store([timing("mine", 0.1, width, check="peers", details=details) for width in (8, 64)])
+    assert chart("Speed-up over the fastest peer", run).rows == ["tanh-8x8", "tanh-64x8"]
+    costs = rows("Peak memory and first call", run)
+    assert [(row["Cell"], row["Peer's memory (MB)"]) for row in costs] == [
+        ("equilibrium-tanh-8x8", "0.002"),
+        ("equilibrium-tanh-64x8", "0.002"),
+    ]
 
 
 def test_a_crashed_training_counts_as_the_worst_seed(store, record):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from silva_bench.grouping import grouped
-from silva_bench.measuring.figures import peers_table
+from silva_bench.measuring.figures import peer_cell, peers_table
 from silva_bench.measuring.tables import Table, megabytes, milliseconds
 from silva_bench.reporting.charts import Chart, Curve
 from silva_bench.reporting.content import Section
@@ -42,7 +42,7 @@ def section(results: Results) -> Section:
 def _costs(entry: Entry) -> dict[str, str]:
     peer = entry.details.get("peer", {})
     return {
-        "Cell": entry.problem,
+        "Cell": peer_cell(entry),
         "Subject": entry.subject,
         "Peer": peer.get("library", "none finished"),
         "Our memory (MB)": megabytes(entry.peak_bytes),
@@ -53,8 +53,8 @@ def _costs(entry: Entry) -> dict[str, str]:
 
 
 def _speed_ups(entries: list[Entry], subtitle: str) -> Chart:
-    cells = list(dict.fromkeys(entry.problem for entry in entries))[:MAX_CELLS]
-    compared = [entry for entry in entries if "peer" in entry.details and entry.problem in cells]
+    cells = list(dict.fromkeys(map(peer_cell, entries)))[:MAX_CELLS]
+    compared = [entry for entry in entries if "peer" in entry.details and peer_cell(entry) in cells]
 
     def kind(entry: Entry) -> tuple[str, str]:
         return entry.subject, "" if entry.details["peer"]["accurate"] else "(peer is wrong)"
@@ -69,7 +69,7 @@ def _speed_ups(entries: list[Entry], subtitle: str) -> Chart:
         rows=[cell.removeprefix(f"{entries[0].construction}-") for cell in cells],
         x_marks=[(1, "")],
         curves=[
-            Curve(*names, [(entry.details["speedup"], cells.index(entry.problem)) for entry in same])
+            Curve(*names, [(entry.details["speedup"], cells.index(peer_cell(entry))) for entry in same])
             for names, same in sorted(grouped(compared, kind).items(), key=lambda item: item[0][1])
         ],
     )
