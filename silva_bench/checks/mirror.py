@@ -16,7 +16,7 @@ from silva_reference import mirror
 BUDGET = 2000
 
 
-def _call(xp: Any, function: Any, inputs: Blocks, fixed: tuple, **options: Any) -> Any:
+def call_equilibrium(xp: Any, function: Any, inputs: Blocks, fixed: tuple, **options: Any) -> Any:
     operator, observation, weight = inputs.values()
     result = function(operator, observation, linear_regularizer, (weight,), *fixed, **options)
     return result["output"], result
@@ -36,7 +36,7 @@ def from_problem(
     model = partial(mirror.equilibrium, near=answer, step_size=step_size)
     return Instance(
         context,
-        _call,
+        call_equilibrium,
         model,
         inputs,
         (np.full_like(answer, size * start),),

@@ -1,14 +1,18 @@
 """The equilibrium z = f(z) as one differentiable operation."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from silva_bench.backends import Array, Backend
+from silva_bench.backends import Array, Backend, Map
 from silva_bench.constructions.backward import adjoint_policy
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.layout import NestedLayout
 from silva_bench.solvers.fixed_point import Hints, judge_fixed_point, solve_fixed_point
-from silva_bench.solvers.status import no_rows, precision_advice, publish
+from silva_bench.solvers.status import Outcome, no_rows, precision_advice, publish
+
+Refine = Callable[[Map, Array, Outcome], tuple[Array, Outcome]]
+"""Improves on a solve, given its map, its answer and its outcome, all on rows."""
 
 REMEDY = "Check the inputs, make the map more contractive, raise max_iter, or try solver='newton'."
 
@@ -32,7 +36,7 @@ def solve_equilibrium(
 
 
 def find_equilibrium(
-    be: Backend, f: Callable[[Any], Any], z0: Any, config: SolverConfig
+    be: Backend, f: Callable[[Any], Any], z0: Any, config: SolverConfig, refine: Refine | None = None
 ) -> tuple[EquilibriumResult, Hints]:
     """Also returns what serves further linear solves at that point."""
     layout = NestedLayout(be, "z0", z0, config.anderson_batch_dims)
@@ -49,6 +53,8 @@ def find_equilibrium(
         z = supervisor.review(be, z, outcome)
     else:
         z, outcome, hints = be.detached(lambda: solve_fixed_point(be, step, be.stop_gradient(start), options))
+        if refine is not None:
+            z, outcome = be.detached(partial(refine, step, z, outcome))
         z = supervisor.review(be, z, outcome)
         recorded: list[Array] = []
         adjoint = adjoint_policy(be, config, options.rounding_unit, hints)

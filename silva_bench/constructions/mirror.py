@@ -8,10 +8,12 @@ import numpy as np
 
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.constructions.config import SolverConfig
-from silva_bench.constructions.equilibrium import EquilibriumResult, solve_equilibrium
+from silva_bench.constructions.equilibrium import EquilibriumResult, find_equilibrium
+from silva_bench.constructions.mirror_contrast import measure_contrast, refine
 from silva_bench.constructions.validation import require_like, require_number, require_real, require_that
 from silva_bench.errors import InputError
 from silva_bench.solvers.criteria import epsilon, irregular, probe_vector, tolerance
+from silva_bench.solvers.status import Outcome
 
 LEAST_DENOMINATOR = 0.25
 """Keeps a long step positive. The denominator is 1 at an equilibrium, which is therefore not moved."""
@@ -140,20 +142,23 @@ def solve_mirror(be: Backend, transition: Any, y: Array, z0: Array, config: Solv
     if burg is not None:
         non_negative = be.detached(lambda: burg.is_non_negative(z0, y))
         y = require_that(be, y, non_negative, "forward_operator must have no negative entry")
-
     z0 = require_that(be, z0, z0 > 0, "z0 must be positive")
+    # The Burg step is only stable for counts below 2 / step_size, and crawls far below that.
+    scaled = burg is not None and (config.solver, config.backward_mode) == ("auto", "implicit")
 
     def step(x: Array) -> Array:
         # An extrapolating solver may cross zero; reflecting it back adds no equilibrium.
         x = abs(x)
         if burg is None:
             return transition(x, y)
-        # The Burg step is only stable for counts below 2 / step_size, and crawls far below that.
-        if (config.solver, config.backward_mode) == ("auto", "implicit"):
-            return burg.scaled_step(x, y)
-        return burg.step(x, y)
+        return burg.scaled_step(x, y) if scaled else burg.step(x, y)
 
-    result = solve_equilibrium(be, step, z0, config)
+    def finish(flat_step: Map, x: Array, outcome: Outcome) -> tuple[Array, Outcome]:
+        assert burg is not None
+        contrast = measure_contrast(be, burg.project, burg.back_project, y, len(x))
+        return refine(be, flat_step, x, outcome, contrast, config.max_iter)
+
+    result = find_equilibrium(be, step, z0, config, finish if scaled and config.tol is None else None)[0]
     x = abs(result.z)
     if burg is None:
         return MirrorOutput(x, x, result)

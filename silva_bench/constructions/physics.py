@@ -27,6 +27,7 @@ MIXED_ROWS = (
     "the transition or readout mixes rows or is random, so dD/dt is not each row's own slope. Normalise with "
     "constants, not with statistics of the batch; to move all times together, set anderson_batch_dims=0"
 )
+CENTRED_TIMES = "the transition ignores a shift of all times, so dD/dt is 0. Normalise times with constants"
 
 
 class PhysicsOutput(NamedTuple):
@@ -166,11 +167,12 @@ class Physics:
             product = be.linearize(self.transition, state, times)[1]
             along_state = layout.on_rows(lambda w: product(w, None))
             rhs = layout.flatten(product(None, ones))
-            apart = (
-                None
-                if declared_coupled
-                else _keeps_rows_apart(be, product, [state, times], options.rounding_unit)
-            )
+            if declared_coupled:
+                # Times that are centred on their own statistics do not move when all move together.
+                uneven = abs(product(None, be.constant(irregular(len(times))[:, None], times)))
+                apart = ~(be.xp.max(abs(rhs)) < options.rounding_unit**0.5 * be.xp.max(uneven))
+            else:
+                apart = _keeps_rows_apart(be, product, [state, times], options.rounding_unit)
             return *solve_resolvent(be, along_state, rhs, options, hints), apart
 
         def adjoint(product: Map, rhs: Array, transposed: bool) -> Array:
@@ -178,8 +180,7 @@ class Physics:
             return supervisor.review(be, *solve_resolvent(be, product, rhs, options, hints))
 
         rate, outcome, apart = be.detached(solve)
-        if not declared_coupled:
-            rate = require_that(be, rate, apart, MIXED_ROWS)
+        rate = require_that(be, rate, apart, CENTRED_TIMES if declared_coupled else MIXED_ROWS)
         rate = config.supervisor("derivative", remedy).review(be, rate, outcome)
         # dz/dt is the fixed point of the transition's total derivative, which also depends on z.
         total_derivative = layout.on_rows(lambda w: be.linearize(self.transition, state, times)[1](w, ones))

@@ -11,6 +11,7 @@ ACCELERATED = "accelerated"
 MATRIX_FREE = "matrix-free"
 USES_HISTORY = "uses-history"
 ONE_EVALUATION = "one-evaluation-per-iteration"
+PLAIN_LIMIT = "plain-limit"
 APPROXIMATE_GRADIENT = "approximate-gradient"
 IGNORES_ADJOINT_FAILURE = "ignores-adjoint-failure"
 POSITIVE_DEFINITE = "symmetric-positive-definite"
@@ -28,6 +29,7 @@ TRAITS = {
     MATRIX_FREE: ("fixed_point", "physics_loss", "dae_step", "dae_rollout"),
     USES_HISTORY: ("fixed_point",),
     ONE_EVALUATION: ("fixed_point",),
+    PLAIN_LIMIT: ("fixed_point",),
     APPROXIMATE_GRADIENT: ("fixed_point", "physics_loss"),
     IGNORES_ADJOINT_FAILURE: ("fixed_point",),
     POSITIVE_DEFINITE: ("linear_solve",),
@@ -47,11 +49,12 @@ class Mode(Mapping[str, Any]):
 
     Args:
         keywords: passed to the function in every call.
-        traits: what holds in this mode. The first six add checks, and the others withhold some.
+        traits: what holds in this mode. The first seven add checks, and the others withhold some.
             "accelerated": it needs far fewer iterations than Picard's method.
             "matrix-free": its memory is linear in the width.
             "uses-history": its option `history` changes the iteration.
             "one-evaluation-per-iteration": its reported iterations count the calls of the map.
+            "plain-limit": where plain iteration converges, it finds that limit, even if rows are coupled.
             "stiff": it is meant for stiff ODEs.
             "sublinear-memory": its gradient's memory grows no faster than the square root of the steps.
             "continuous-adjoint": its gradient solves the adjoint ODE, and is not its own steps' derivative.

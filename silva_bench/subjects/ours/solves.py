@@ -13,6 +13,7 @@ from silva_bench.subjects.modes import (
     IGNORES_ADJOINT_FAILURE,
     MATRIX_FREE,
     ONE_EVALUATION,
+    PLAIN_LIMIT,
     USES_HISTORY,
     Mode,
 )
@@ -126,8 +127,10 @@ def physics_loss(
 FUNCTIONS = {"fixed_point": fixed_point, "linear_solve": linear_solve, "physics_loss": physics_loss}
 MODES = {
     "fixed_point": {
-        "auto": Mode(traits=[ACCELERATED]),
-        "picard": Mode({"solver": "picard", "backward_solver": "picard"}, traits=[ONE_EVALUATION]),
+        "auto": Mode(traits=[ACCELERATED, PLAIN_LIMIT]),
+        "picard": Mode(
+            {"solver": "picard", "backward_solver": "picard"}, traits=[ONE_EVALUATION, PLAIN_LIMIT]
+        ),
         "anderson": Mode(
             {"solver": "anderson", "backward_solver": "gmres"},
             traits=[ACCELERATED, MATRIX_FREE, USES_HISTORY, ONE_EVALUATION],
