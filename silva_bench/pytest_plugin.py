@@ -15,8 +15,12 @@ def verify_tests(
 ) -> Callable[..., None]:
     """A test with one item per case of `silva-bench verify`. Assign it to a name that starts with `test`.
 
-    `subject` is a registered name or `FILE.py:NAME`. Paths are relative to the test file. `selection` takes
-    the lists `problems`, `constructions`, `checks`, `modes` and `dtypes`, and `seed`, `device`, `thorough`.
+    Args:
+        subject: a registered name or `FILE.py:NAME`. Paths are relative to the test file.
+        baseline: a TOML file of known failures, which become `xfail`.
+        **selection: what to run, as the options of `verify` choose it. `problems`, `constructions`, `checks`,
+            `modes` and `dtypes` are lists of names, by default all; `seed` is 0, `device` is "cpu" and
+            `thorough` is False unless given.
     """
 
     @pytest.mark.silva_bench(subject=subject, baseline=baseline, selection=selection)

@@ -174,7 +174,7 @@ class CheckContext:
             record, warning = _with_warning(attempt)
         except SubjectError as error:
             return self._misreported(quantity, error) or self.reported(quantity, str(error), ordinary)
-        if warning:
+        if warning and record.verdict != Verdict.PASS:
             return self.reported(quantity, f"warned: {warning}", ordinary)
         if record.verdict == Verdict.FAIL:
             return replace(record, message=f"no failure was reported; {record.message}")
