@@ -63,6 +63,6 @@ def diagnose(
             return diagnosis
     if expected.size > 1 and expected.any():
         factor = np.vdot(expected, observed) / np.vdot(expected, expected)
-        if bounds.relative_error(observed, factor * expected) <= bound / bounds.MARGIN:
+        if bounds.relative_error(factor * expected, observed) <= bound / bounds.MARGIN:
             return f"scaled by {factor:.6g}"
     return "differs from the reference"

@@ -33,17 +33,17 @@ def require_loadable(
     subjects: Sequence[str], problems: Sequence[str], timeout: float, kind: str = "problem"
 ) -> None:
     """Load what the user named. Other people's code goes to a worker first, in case it crashes or hangs."""
-    trials = [_trial("try_loading", spec, check="subject") for spec in subjects if spec not in BACKENDS]
-    trials += [_trial("try_loading", spec, check=kind) for spec in problems if names_a_file(spec)]
-    for outcome in list(run_cases(trials, timeout=max(timeout, IMPORT_SECONDS))):
+    attempts = [_attempt("try_loading", spec, check="subject") for spec in subjects if spec not in BACKENDS]
+    attempts += [_attempt("try_loading", spec, check=kind) for spec in problems if names_a_file(spec)]
+    for outcome in list(run_cases(attempts, timeout=max(timeout, IMPORT_SECONDS))):
         record = outcome.records[0]
         if record.verdict == Verdict.REFUSED:
             raise InputError(record.message)
         if record.failed:
             raise InputError(f"cannot load the {record.check} {record.subject}: {record.message}")
     with redirect_stdout(StringIO()):
-        for trial in trials:
-            _load(trial)
+        for attempt in attempts:
+            _load(attempt)
     spec_of: dict[str, str] = {}
     for spec in subjects:
         name = load_subject(spec).name
@@ -60,8 +60,8 @@ def require_runnable(cases: Sequence[Case], scheduler: str | None) -> None:
 
         connect(scheduler).close()
     places = sorted({(case.backend, case.device) for case in cases if case.device != "cpu"})
-    trials = [_trial("try_device", backend, backend=backend, device=device) for backend, device in places]
-    for outcome in list(run_cases(trials, scheduler=scheduler)):
+    attempts = [_attempt("try_device", backend, backend=backend, device=device) for backend, device in places]
+    for outcome in list(run_cases(attempts, scheduler=scheduler)):
         if (record := outcome.records[0]).failed:
             raise InputError(f"{record.backend} cannot use the device {record.device}: {record.message}")
 
@@ -80,10 +80,10 @@ def try_device(case: Case) -> Iterator[Record]:
     yield case.record(Verdict.PASS)
 
 
-def _load(trial: Case) -> object:
-    return load_subject(trial.subject) if trial.check == "subject" else load_object(trial.subject)
+def _load(attempt: Case) -> object:
+    return load_subject(attempt.subject) if attempt.check == "subject" else load_object(attempt.subject)
 
 
-def _trial(function: str, spec: str, **fields: Any) -> Case:
+def _attempt(function: str, spec: str, **fields: Any) -> Case:
     blank: dict[str, Any] = dict.fromkeys(["backend", "construction", "problem", "check"], "")
     return Case(job=f"{__name__}:{function}", subject=spec, **blank | fields)
