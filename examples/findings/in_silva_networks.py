@@ -114,7 +114,58 @@ def anderson_ridge():
     return True, silva.solve_equilibrium(lambda z: rates * z + 1, torch.zeros_like(rates), config).converged
 
 
+def large_loss():
+    """z = tanh(Wz) + x at a tolerance of 1e-12: whether the adjoints of losses near 1e10 converge."""
+    generator = torch.Generator().manual_seed(0)
+
+    def converges():
+        matrix, x, weights = torch.randn(3, 6, 6, dtype=torch.float64, generator=generator)
+        config, x = silva.SolverConfig(**TIGHT | {"backward_max_iter": 80}), x.requires_grad_()
+        result = silva.solve_equilibrium(
+            lambda z: (z @ matrix / 8).tanh() + x, 0 * weights, config, tensors=[x]
+        )
+        result.z.backward(1e10 * weights)
+        return result.info["backward_converged"]
+
+    return True, all(converges() for _ in range(10))
+
+
+def computed_parameter():
+    """z = z/2 + a + b with b = 2a, both named as inputs: dz/da."""
+    a = number(1.0)
+    b = 2 * a
+    z = silva.solve_equilibrium(
+        lambda z: z / 2 + a + b, number(0.0), silva.SolverConfig(**TIGHT), params=[a, b]
+    ).z
+    try:
+        return 6.0, torch.autograd.grad(z, a, retain_graph=True)[0].item()
+    except RuntimeError:
+        return 6.0, torch.nan
+
+
+def time_derivative_in_inference_mode():
+    """z = z/2 + t: dz/dt under `torch.inference_mode`."""
+
+    class Affine(torch.nn.Module):
+        def forward(self, z, t):
+            return z / 2 + t
+
+    model = silva.SILVAPhysicsInformedEquilibrium(1, 1, transition=Affine(), readout=torch.nn.Identity())
+    with torch.inference_mode():
+        return 2.0, model.implicit_time_derivative(number(1.0), number(2.0)).item()
+
+
+def gmres_never_restarts():
+    """diag(1..200) x = 1: whether GMRES holds 50 basis vectors or fewer, of which each iteration adds one."""
+    diagonal = torch.arange(1.0, 201.0, dtype=torch.float64)
+    return True, silva.gmres(lambda x: diagonal * x, torch.ones_like(diagonal), max_iter=200).iterations <= 50
+
+
 FINDINGS = [
+    large_loss,
+    computed_parameter,
+    time_derivative_in_inference_mode,
+    gmres_never_restarts,
     time_derivative_gradient,
     jacobian_term_gradient,
     second_derivative,

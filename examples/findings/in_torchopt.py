@@ -41,6 +41,13 @@ def singular_jacobian():
     return False, torch.autograd.grad(root(lambda z, x: z**2 - x, x, x), x)[0].isfinite().item()
 
 
+def small_row_beside_a_large_one():
+    """diag(1, 2) z = x, where the loss weighs z by 1 and by 1e-10: the gradient in x[1]."""
+    diagonal, x = vector(1.0, 2.0).detach(), vector(1.0, 1.0)
+    z = root(lambda z, x: diagonal * z - x, 1 / diagonal, x)
+    return 5e-11, torch.autograd.grad(z[0] + 1e-10 * z[1], x)[0][1].item()
+
+
 def cg_through_its_iterations():
     """diag(1, 2) x = (1, 0) takes one iteration: dx[1]/db[1], which is documented to be implicit."""
     b = vector(1.0, 0.0)
@@ -65,6 +72,7 @@ FINDINGS = [
     second_derivative,
     spent_budget,
     singular_jacobian,
+    small_row_beside_a_large_one,
     cg_through_its_iterations,
     cg_with_nan,
     cg_on_a_singular_matrix,
