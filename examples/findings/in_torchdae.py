@@ -17,6 +17,13 @@ def step_without_a_root():
     return False, backward_euler(lambda t, y, rate: rate - y**2, state(1.0), 0.5).success
 
 
+def spent_newton_budget():
+    """y' = -10 y^3 from 1 with h = 1: the step's residual y - 1 + 10 y^3, where success is reported."""
+    solution = backward_euler(lambda t, y, rate: rate + 10 * y**3, state(1.0), 1.0)
+    end = solution.ys[-1].item()
+    return 0.0, (end - 1 + 10 * end**3) * solution.success
+
+
 def gradient_at_rest():
     """y' = -y/2 from 0 with h = 1/2: dy1/dy0."""
     start = state(0.0)
@@ -33,7 +40,7 @@ def gradient_through_newton():
     return 4 / 27, torch.autograd.grad(end, q)[0].item()
 
 
-FINDINGS = [step_without_a_root, gradient_at_rest, gradient_through_newton]
+FINDINGS = [step_without_a_root, spent_newton_budget, gradient_at_rest, gradient_through_newton]
 
 if __name__ == "__main__":
     for finding in FINDINGS:

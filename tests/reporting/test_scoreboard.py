@@ -32,10 +32,8 @@ def test_failures_with_one_reason_are_one_finding(board, record):
             record("two", "unsupported", check="offered", construction="ode"),
         ]
     )
-    assert (
-        "| one 1.2 | torch | equilibria | ✅ | ❌ 1 | cannot run this | not checked | ❌ 1 ⚠️ 2 | not checked |"
-        in lines
-    )
+    cells = "✅ | ❌ 1 | cannot run this | not checked | ❌ 1 ⚠️ 2 | not checked"
+    assert f"| one 1.2 | torch | equilibria | {cells} |" in lines
     assert (
         "| 1 | one | ❌ fault | steps are too long at rest | 2 records of 2 checks | gradient_at_rest |"
         in lines
