@@ -24,6 +24,8 @@ def varying_axes(tree: Any) -> frozenset[str]:
 
 
 def vary(tree: T, axes: frozenset[str]) -> T:
+    if not axes:
+        return tree
     return jax.tree.map(
         lambda leaf: lax.pcast(leaf, tuple(sorted(axes - varying_axes(leaf))), to="varying"), tree
     )

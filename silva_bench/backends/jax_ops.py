@@ -12,9 +12,9 @@ from jax import lax
 from silva_bench.backends.base import TF32_EPSILON, Array, Map, Replay
 from silva_bench.backends.jax_guard import guard
 from silva_bench.backends.jax_implicit import detached, implicit, linear_solve
-from silva_bench.backends.jax_loops import cond, repeat, scan, while_loop
+from silva_bench.backends.jax_loops import cond, repeat, scan, vary, varying_axes, while_loop
 from silva_bench.backends.jax_specialize import specialize
-from silva_bench.backends.jax_tracing import closure_free
+from silva_bench.backends.jax_tracing import as_input, evaluate, trace
 from silva_bench.backends.jax_user import user_function
 
 __all__ = [
@@ -148,12 +148,13 @@ def segment_sum(values: Array, segments: Array, count: int) -> Array:
 
 
 def linearize(function: Callable[..., Array], *primals: Array) -> tuple[Array, Callable[..., Array]]:
-    evaluate, captured = closure_free(function, *primals)
-    value, product = jax.linearize(partial(evaluate, captured), *primals)
+    program, captured = trace(function, *primals)
+    points = list(map(as_input, program.invars, primals))
+    value, product = jax.linearize(partial(evaluate, program, captured), *points)
     return value, lambda *tangents: product(
         *(
-            jnp.zeros_like(x) if tangent is None else tangent
-            for x, tangent in zip(primals, tangents, strict=True)
+            jnp.zeros_like(x) if tangent is None else vary(tangent, varying_axes(x))
+            for x, tangent in zip(points, tangents, strict=True)
         )
     )
 
@@ -168,7 +169,11 @@ def replay_pullback(function: Callable[..., Array], *examples: Array) -> None:
 
 def vjp(function: Map, primal: Array) -> tuple[Array, Map]:
     value, pullback = jax.vjp(function, primal)
-    return value, lambda cotangent: pullback(cotangent)[0]
+    axes = varying_axes(value)
+    if not axes <= varying_axes(primal):
+        # For a point that the shards share, the pullback would add up their results.
+        return vjp(function, vary(primal, axes))
+    return value, lambda cotangent: pullback(vary(cotangent, axes))[0]
 
 
 def notify(listener: Callable[..., None], *evidence: Array) -> None:

@@ -47,8 +47,7 @@ def trace(function: Callable[..., Array], *examples: Array) -> tuple[core.Jaxpr,
 
 
 def as_input(variable: core.Var, value: Array) -> Array:
-    axes = variable.aval.manual_axis_type.varying
-    return vary(value, axes) if axes else value
+    return vary(value, variable.aval.manual_axis_type.varying)
 
 
 def evaluate(program: core.Jaxpr, captured: list[Array], *arguments: Array) -> Array:

@@ -64,7 +64,10 @@ class _Unwrapping(Substitution):
         self._made.update((id(layer), layer) for layer in _layers(tensor))
 
     def _has_tangent(self, layers: list[Array]) -> bool:
-        if not self._forward_mode:
+        below_autograd = torch._C._dispatch_tls_is_dispatch_key_excluded(
+            torch._C.DispatchKey.AutogradFunctionality
+        )
+        if not self._forward_mode or below_autograd:
             return False
         # A wrapper's tangent cannot be read while its transform is set aside.
         return any(map(functorch.is_gradtrackingtensor, layers)) or (

@@ -27,7 +27,7 @@ def judge_apart(
         return instance.context.no_answer(error, label, optional)
 
 
-def _judge_programs(
+def judge_programs(
     instance: Instance, programs: Mapping[str, Program], optional: bool = False
 ) -> Iterator[Record]:
     expected = instance.expected_gradient(instance.cotangent, instance.judged())
@@ -44,15 +44,15 @@ def _judge_programs(
 @check_each_layer("arguments", **ON_TORCH)
 def arguments(instance: Instance) -> Iterator[Record]:
     """Inputs that are not leaves or not contiguous, two calls in one graph, and `autograd.grad`."""
-    yield from _judge_programs(instance, styles.ARGUMENTS)
+    yield from judge_programs(instance, styles.ARGUMENTS)
     # A layer that calls `backward` itself cannot offer this, as a re-entrant checkpoint cannot.
-    yield from _judge_programs(instance, {"autograd.grad": styles.by_autograd_grad}, optional=True)
+    yield from judge_programs(instance, {"autograd.grad": styles.by_autograd_grad}, optional=True)
 
 
 @check_each_layer("call-history", **ON_TORCH)
 def call_history(instance: Instance) -> Iterator[Record]:
     """No earlier or later call changes an answer: an optimiser step, an evaluation, a failure."""
-    return _judge_programs(instance, styles.HISTORIES)
+    return judge_programs(instance, styles.HISTORIES)
 
 
 @cache
