@@ -11,7 +11,7 @@ from jax.extend import core
 _OWN_SOURCE = f" at {Path(jax.__file__).parent}/"
 
 
-def of_value(value: Any) -> Hashable:
+def of_value(value: Any) -> tuple[Any, ...]:
     """Raises `TypeError` for a value that cannot be compared."""
     if isinstance(value, core.ClosedJaxpr):
         return of_program(value.jaxpr), of_value(value.consts)
@@ -36,7 +36,7 @@ def _parameters(equation: Any) -> Hashable:
     return tuple((name, of_value(value)) for name, value in sorted(parameters.items()))
 
 
-def of_program(program: core.Jaxpr) -> Hashable:
+def of_program(program: core.Jaxpr) -> tuple[Any, ...]:
     numbers: dict[Any, int] = {}
 
     def name(variable: Any) -> Hashable:

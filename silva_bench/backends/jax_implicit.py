@@ -34,13 +34,18 @@ def implicit(
     evaluate, captured = closure_free(function, solution)
 
     def inverse(point: Array, rhs: Array) -> Array:
-        product = jax.linearize(lambda x: evaluate(captured, x), point)[1]
+        linearized, axes = jax.linearize(lambda x: evaluate(captured, x), point)[1], varying_axes(point)
+
+        def product(vector: Array) -> Array:
+            return linearized(vary(vector, axes))
 
         def solve_transposed(cotangent: Array) -> Array:
             transposed = jax.linear_transpose(product, cotangent)
             # An overflow in the loss is not a failed solve: loss scaling waits for it in the gradients.
             finite = jnp.isfinite(cotangent).all(-1, keepdims=True)
-            adjoint = solve(lambda vector: transposed(vector)[0], jnp.where(finite, cotangent, 0), True)
+            adjoint = solve(
+                lambda vector: transposed(vary(vector, axes))[0], jnp.where(finite, cotangent, 0), True
+            )
             return jnp.where(finite, adjoint, jnp.nan)
 
         return custom_linear_solve(

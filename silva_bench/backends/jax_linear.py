@@ -37,7 +37,9 @@ def _capturing_varied(function: Callable[[Array], Any], example: Array) -> Calla
 
     def call(argument: Array) -> Any:
         captured = [_shared.bind(x, axes=axes) if axes else x for x, axes in zip(varied, added, strict=True)]
-        return jax.tree.structure(shapes).unflatten(jax.core.eval_jaxpr(traced.jaxpr, captured, argument))
+        return jax.tree.unflatten(
+            jax.tree.structure(shapes), jax.core.eval_jaxpr(traced.jaxpr, captured, argument)
+        )
 
     return call
 

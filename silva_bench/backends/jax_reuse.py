@@ -18,6 +18,7 @@ from silva_bench.backends.jax_guard import original_errors
 
 KEPT = 64
 """Compiled calls that are remembered. Each holds a few megabytes."""
+_SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision")
 
 
 class _Signature(NamedTuple):
@@ -41,7 +42,9 @@ def _numbers_as_constants(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[Any]]:
     numbers: dict[core.Var, Any] = {}
 
     def lift(operand: Any) -> Any:
-        if not (isinstance(operand, core.Literal) and jnp.issubdtype(operand.aval.dtype, jnp.floating)):
+        if not (
+            isinstance(operand, core.Literal) and jnp.issubdtype(jnp.result_type(operand.val), jnp.floating)
+        ):
             return operand
         numbers[variable := core.Var(operand.aval)] = operand.val
         return variable
@@ -131,7 +134,7 @@ def run_compiled(
     """`compute(leaves)`, which `name` identifies. `functions` are the positions of the user's functions."""
     call = _Call(compute, leaves, functions)
     try:
-        kind = name, call.fixed(), jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision
+        kind = name, call.fixed(), *(getattr(jax.config, setting) for setting in _SETTINGS)
         hash(kind)
     except TypeError:
         return compute(leaves)

@@ -3,7 +3,7 @@
 The solver's arrays are left to the compiler, on automatic axes. The user's functions keep explicit types.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ from silva_bench.backends.base import Array
 
 
 class CapturesExplicit(Exception):
-    """Only what a function captures is explicitly sharded. The one argument is the function's value."""
+    """Only what a function captures is explicitly sharded. The one argument is its value's type."""
 
 
 def _arrays(tree: Any) -> list[Array]:
@@ -43,8 +43,8 @@ class Boundary:
     def _spec(self, array: Array) -> PartitionSpec:
         return self._specs.get(array.shape, self._specs.get(array.shape[:1], PartitionSpec()))
 
-    def learn(self, shardings: Any) -> None:
-        for aval in shardings:
+    def learn(self, avals: Iterable[Any]) -> None:
+        for aval in avals:
             if any(aval.sharding.spec):
                 self._specs[aval.shape[:1]] = PartitionSpec(*aval.sharding.spec[:1])
                 self._specs[aval.shape] = aval.sharding.spec

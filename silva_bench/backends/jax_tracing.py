@@ -46,7 +46,7 @@ def trace(function: Callable[..., Array], *examples: Array) -> tuple[core.Jaxpr,
     return traced.jaxpr.replace(eqns=equations), list(traced.consts)
 
 
-def as_input(variable: core.Var, value: Array) -> Array:
+def as_input(variable: Any, value: Array) -> Array:
     return vary(value, variable.aval.manual_axis_type.varying)
 
 

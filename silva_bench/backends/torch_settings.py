@@ -46,7 +46,7 @@ def undo_autocast(array: Array, like: Array) -> Array:
 
 
 def _float32_modes(device: str) -> list[str]:
-    backends = torch.backends
+    backends: Any = torch.backends
     if device == "cuda":
         return [backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision]
     return [backends.mkldnn.matmul.fp32_precision, backends.mkldnn.conv.fp32_precision]

@@ -16,7 +16,26 @@ MAX_HISTORY = 10_000
 class SolverConfig:
     """How an equilibrium is solved and differentiated.
 
-    Each field is described in docs/constructions.md.
+    Args:
+        solver: "auto", "picard", "anderson", "broyden", "newton" or "newton_krylov".
+        tol: A row is done when its residual is at most this share of its state. By default it is 1e-10,
+            or 1e-6 in float32, and each entry's estimated error must be small beside that entry too.
+        max_iter: The budget of the forward solve.
+        alpha: The damping of each step.
+        history: The steps that Anderson or Broyden remembers.
+        anderson_batch_dims: 1 if rows are independent, 0 for one coupled system; by default 1 if the
+            state has two or more axes.
+        backward_mode: "implicit", or the approximation "jfb", "shine", "phantom", "neumann" or "unrolled".
+        backward_solver: "auto", "gmres", "picard" or "dense".
+        backward_tol: The tolerance of the adjoint solve; `tol` if None.
+        backward_max_iter: Its budget.
+        restart: The length of a GMRES cycle.
+        shine_refine_steps: The GMRES steps that refine the SHINE adjoint.
+        phantom_steps: The terms of the phantom gradient.
+        phantom_tau: Their damping.
+        neumann_terms: The terms of the Neumann series.
+        on_failure: "raise", or "warn" or "ignore" to return each row with its status.
+        monitor: Called with a `SolveReport` after each solve.
     """
 
     solver: str = "auto"

@@ -3,7 +3,7 @@
 import gc
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,16 @@ from torch.utils import _pytree as pytree
 from silva_bench.frameworks import Array, Arrays, Build, Tree, total
 from silva_bench.frameworks.meters import Call, Prepare
 from silva_problems.namespace import NORM_EPSILON, with_layers
+
+
+@contextmanager
+def _full_convolutions() -> Iterator[None]:
+    """cuDNN rounds float32 convolutions to TF32 by default, far outside the bounds for float32."""
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
 
 
 class FrameworkArrays(Arrays):
@@ -40,7 +50,11 @@ class FrameworkArrays(Arrays):
     def scope(self, seed: int) -> Iterator[None]:
         # The default dtype stays float32, so code that relies on it shows up in float64.
         gpus = [] if self.device == "cpu" else [self.device]
-        with torch.random.fork_rng(gpus), torch.enable_grad():
+        with (
+            torch.random.fork_rng(gpus),
+            torch.enable_grad(),
+            _full_convolutions() if gpus else nullcontext(),
+        ):
             # Each device has its own generator, and `torch.manual_seed` would also reset those not forked.
             torch.default_generator.manual_seed(seed)
             for gpu in gpus:

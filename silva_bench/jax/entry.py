@@ -14,12 +14,13 @@ from silva_bench.backends.jax_sharding import Boundary, CapturesExplicit, explic
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_config: Any = jax.config
 
 
 @contextmanager
 def _solver_settings() -> Iterator[None]:
     # Accelerators round float32 products to three digits by default, far above the default tolerance.
-    chosen = jax.config.jax_default_matmul_precision
+    chosen = _config.jax_default_matmul_precision
     precision = chosen if chosen or jax.default_backend() == "cpu" else "highest"
     with (
         jax.numpy_dtype_promotion("standard"),
@@ -41,9 +42,7 @@ def _is_staged() -> bool:
     return isinstance(jax.lax.iota(int, 1), jax.core.Tracer)
 
 
-def _sharded(compute: Callable[[list[Any]], T], leaves: list[Any], seen: list[Any]) -> T:
-    boundary = Boundary(seen[0].sharding.mesh if seen else explicit_mesh(leaves))
-    boundary.learn(seen)
+def _sharded(compute: Callable[[list[Any]], T], leaves: list[Any], boundary: Boundary) -> T:
 
     def run() -> T:
         inside = [boundary.around(x) if _is_users_function(x) else boundary.to_automatic(x) for x in leaves]
@@ -58,18 +57,20 @@ def _run(function: Callable[..., T], arguments: Any, keywords: Any) -> T:
     leaves, structure = jax.tree.flatten((arguments, keywords), is_leaf=_is_users_function)
 
     def compute(leaves: list[Any]) -> T:
-        arguments, keywords = structure.unflatten(leaves)
+        arguments, keywords = jax.tree.unflatten(structure, leaves)
         return function(*arguments, **keywords)
 
-    if explicit_mesh(leaves):
-        return _sharded(compute, leaves, [])
+    if mesh := explicit_mesh(leaves):
+        return _sharded(compute, leaves, Boundary(mesh))
     try:
-        if _is_staged() or jax.config.jax_disable_jit or not jax.sharding.get_abstract_mesh().empty:
+        if _is_staged() or _config.jax_disable_jit or not jax.sharding.get_abstract_mesh().empty:
             return function(*arguments, **keywords)
         functions = [position for position, leaf in enumerate(leaves) if _is_users_function(leaf)]
         return run_compiled((function, structure), compute, leaves, functions)
     except CapturesExplicit as found:
-        return _sharded(compute, leaves, list(found.args))
+        boundary = Boundary(found.args[0].sharding.mesh)
+        boundary.learn(found.args)
+        return _sharded(compute, leaves, boundary)
 
 
 def entry(function: Callable[P, T]) -> Callable[P, T]:
