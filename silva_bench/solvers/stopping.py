@@ -101,7 +101,7 @@ class FixedPoint:
         """The size of each entry's terms, raised until its rounding reaches what counts as zero."""
         xp = self.be.xp
         zero = NEGLIGIBLE * xp.max(abs(x), axis=1, keepdims=True) + xp.finfo(x.dtype).smallest_normal
-        least = zero / self.eps + self.tol * abs(self.start)
+        least = zero / self.eps + self.tol / ENTRY_FLOOR * abs(self.start)
         return entry_terms(self.be, self.f, x, x + residual, turn, self.rounding_unit) + least
 
     def begin(self) -> State:
@@ -161,12 +161,6 @@ class FixedPoint:
             scale = be.select(probed, terms, xp.broadcast_to(scale, x.shape))
 
         condition, unchanged, level = secant(self.rows, earlier, x, residual, scale)
-        size = control.maximum(size, self.eps * self.scale)
-        error = control.where(condition > FAST_CONDITION, condition * ratio(be, norm, size), 0)
-        # A residual that stays the same, well above its rounding, is a drift at constant speed.
-        steady = unchanged & (self.eps * level > self.stalled_floor) & (norm > self.eps * size)
-        drift_ratio = control.fmax(error / LARGEST_ERROR, 2 * steady.astype(norm.dtype))
-
         entry_ratio = aim = 0 * norm
         if self.by_entry:
             share = column(be, ENTRY_ERROR * self.tol / control.fmax(condition, LEAST_CONDITION), x)
@@ -174,6 +168,14 @@ class FixedPoint:
             # A large condition makes a large error of the floor, so steps go on below it while they help.
             depth = column(be, control.clip(condition / FAST_CONDITION, 1, DEEPEST), x)
             aim = self._entry_ratio(residual, share * abs(x), scale / depth)
+
+        size = control.maximum(size, self.eps * self.scale)
+        relative = control.maximum(ratio(be, norm, size), ENTRY_FLOOR * self.eps * entry_ratio * small)
+        error = control.where(condition > FAST_CONDITION, condition * relative, 0)
+        # A residual that stays the same, well above its rounding, is a drift at constant speed.
+        steady = unchanged & (self.eps * level > self.stalled_floor) & (norm > self.eps * size)
+        drift_ratio = control.fmax(error / LARGEST_ERROR, 2 * steady.astype(norm.dtype))
+
         at_floor = small & (ROUNDING_FLOOR * self.eps * entry_ratio <= self.stalled_floor)
         unexplained = stalled & ~at_floor
 
