@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.constructions.dae import DAERollout, DAEStepResult, Integrator
 from silva_bench.constructions.graph import convection_diffusion, solve_graph
+from silva_bench.constructions.integration import MAX_STEPS, DAESolution, Integration
 from silva_bench.constructions.mirror import Burg, solve_mirror
 from silva_bench.constructions.physics import Physics, PhysicsSettings
-from silva_bench.constructions.stages import Field
+from silva_bench.constructions.stages import Dae, Field
 
 
 class PhysicsLayer:
@@ -47,7 +48,16 @@ class DAELayer:
         *,
         time: Any = None,
     ) -> DAEStepResult:
-        """One step. The callables take `(y, z)` for one sample, or `(t, y, z)` if `time` is given."""
+        """One implicit Runge-Kutta step of y' = dynamics(y, z), 0 = constraint(y, z).
+
+        Args:
+            differential: y, of shape `(batch, n)`.
+            algebraic: a guess of z, of shape `(batch, m)`, or None if there is no constraint.
+            step_size: one number.
+            dynamics: takes `(y, z)` for one sample, and returns a vector like y.
+            constraint: the same, and returns a vector like z.
+            time: the start of the step. If it is given, the callables take `(t, y, z)`.
+        """
         return self.integrator.step(
             self.backend, differential, algebraic, step_size, dynamics, constraint, time
         )
@@ -62,8 +72,53 @@ class DAELayer:
         *,
         time_dependent: bool = False,
     ) -> DAERollout:
-        """One step for each interval of `times`."""
+        """One step for each interval of `times`, with no control of the error.
+
+        Args:
+            y0: the start, of shape `(batch, n)`.
+            z0: a guess of z there, of shape `(batch, m)`, or None if there is no constraint.
+            times: the grid, starting with the time of `y0`.
+            dynamics: takes `(y, z)` for one sample, and returns a vector like y.
+            constraint: the same, and returns a vector like z.
+            time_dependent: whether the callables take `(t, y, z)`.
+        """
         return self.integrator.rollout(self.backend, y0, z0, times, dynamics, constraint, time_dependent)
+
+    def integrate(
+        self,
+        y0: Any,
+        z0: Any,
+        times: Any,
+        dynamics: Field,
+        constraint: Field | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        mass: Any = None,
+        jumps: Any = None,
+        args: Any = None,
+        max_steps: int = MAX_STEPS,
+        time_dependent: bool = False,
+    ) -> DAESolution:
+        """The states at `times`, by Radau IIA steps that each sample sizes to meet the tolerances.
+
+        Args:
+            y0: the start: an array, or nested tuples, lists and dicts of arrays, with a leading axis of samples.
+            z0: a guess of z there, in the same form, or None if there is no constraint.
+            times: the outputs in rising or falling order, starting with the time of `y0`.
+            dynamics: takes `(y, z)` for one sample, and returns a value like y.
+            constraint: the same, and returns a value like z.
+            rtol: the relative error allowed in a step; by default 1e-6, or 1e-4 in float32.
+            atol: the absolute error allowed; by default rtol / 1000, times the largest entry of y0 if below 1.
+            mass: a constant matrix M, singular or not, for M y' = dynamics.
+            jumps: times at which an input switches. No step crosses one.
+            args: arrays, nested or not, with a leading axis of samples. The callables take one sample's last.
+            max_steps: the most steps to try, rejected ones included.
+            time_dependent: whether the callables take t first.
+        """
+        integration = Integration(self.integrator.tableau, self.integrator.solver, rtol, atol, max_steps)
+        dae = Dae.of(self.backend, dynamics, constraint, time_dependent)
+        return integration(dae, y0, z0, times, mass, jumps, args)
 
 
 class BurgLayer:

@@ -88,15 +88,17 @@ class StageSolver:
             self.ridge, self.linear_tol, self.linear_max_iter, self.linear_restart, preconditioner
         )
 
+    def stage_linear(self, be: Backend, u: Array, chord: StageChord | None = None) -> DirectSolver | KrylovSolver:
+        return self.linear(self.is_dense(u.shape[1]), self._preconditioner(be, chord, u, False))
+
     def solve(
         self, stages: Stages, typical: Array, rows: Array, chord: StageChord | None, steps: Array
     ) -> tuple[Found, Array]:
         """The root in the control mask `rows`, with no derivatives, and the next solve's chord `steps`."""
         be, guess = stages.be, stages.guess()
         root = Root(be, stages.residual, tolerance(be, self.tol, guess), typical)
-        linear = self.linear(self.is_dense(guess.shape[1]), self._preconditioner(be, chord, guess, False))
         # An increment below the tolerance must still be taken, or a slow state would never move.
-        newton = Newton(linear, self.max_iter, self.damping, min_iter=1)
+        newton = Newton(self.stage_linear(be, guess, chord), self.max_iter, self.damping, min_iter=1)
         if chord is None:
             return principal_root(newton, stages, root, rows), None
 
@@ -115,30 +117,36 @@ class StageSolver:
 
         return be.cond(left.any(), by_newton, lambda: quick), steps
 
-    def attach(self, stages: Stages, u: Array, chord: StageChord | None = None, steps: Array = None) -> Array:
-        """Give the root `u` its implicit derivatives."""
-        be, tol = stages.be, tolerance(stages.be, self.tol, u)
+    def _solve_linear(self, be: Backend, product: Map, rhs: Array, preconditioner: Callable[[], Map | None]) -> tuple[Array, Outcome]:
+        """Solve `rhs + product(x) = 0`."""
+        tol = tolerance(be, self.tol, rhs)
+        if self.is_dense(rhs.shape[1]):
+            return solve_dense(be, lambda v: -product(v), rhs, tol)
+        return gmres(be, lambda v: -product(v), rhs, tol, self.linear_max_iter, self.linear_restart, preconditioner())
 
-        def thorough(product: Map, rhs: Array, transposed: bool) -> tuple[Array, Outcome]:
-            if self.is_dense(rhs.shape[1]):
-                return solve_dense(be, lambda v: -product(v), rhs, tol)
-            settings = (
-                self.linear_max_iter,
-                self.linear_restart,
-                self._preconditioner(be, chord, rhs, transposed),
-            )
-            return gmres(be, lambda v: -product(v), rhs, tol, *settings)
+    def attach_root(self, be: Backend, residual: Map, root: Array) -> Array:
+        """Give a `root` of equations other than the stages' its implicit derivatives."""
+
+        def adjoint(product: Map, rhs: Array, transposed: bool) -> Array:
+            solved = self._solve_linear(be, product, rhs, lambda: None)
+            return self.supervisor("adjoint", ADJOINT_REMEDY).review(be, *solved)
+
+        return be.implicit(residual, root, adjoint, fixed_point=False)
+
+    def attach(self, stages: Stages, u: Array, chord: StageChord | None = None, steps: Array = None) -> Array:
+        """Give the root `u` of the stages its implicit derivatives."""
+        be = stages.be
 
         def solve(product: Map, rhs: Array, transposed: bool) -> tuple[Array, Outcome]:
+            thorough = partial(self._solve_linear, be, product, rhs, partial(self._preconditioner, be, chord, rhs, transposed))
             if chord is None:
-                return thorough(product, rhs, transposed)
+                return thorough()
             copy = product
             if transposed and chord.pullback is not None and steps > 0:
                 copy = chord.pullback(*stages.arguments, u, rhs).exact
-            inverse = partial(chord.inverse, transposed)
+            inverse, tol = partial(chord.inverse, transposed), tolerance(be, self.tol, u)
             quick = chord_linear(be, product, inverse, copy, rhs, tol, steps, self.linear_max_iter)
-            solved = (quick[1].status == CONVERGED).all()
-            return be.cond(solved, lambda: quick, lambda: thorough(product, rhs, transposed))
+            return be.cond((quick[1].status == CONVERGED).all(), lambda: quick, thorough)
 
         def adjoint(product: Map, rhs: Array, transposed: bool) -> Array:
             return self.supervisor("adjoint", ADJOINT_REMEDY).review(be, *solve(product, rhs, transposed))
