@@ -1,7 +1,7 @@
 """What the shared numerics need from a framework."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 Array: TypeAlias = Any
 Map: TypeAlias = Callable[[Array], Array]
@@ -12,15 +12,7 @@ T = TypeVar("T")
 TF32_EPSILON = 2.0**-10
 
 
-class Specialized(NamedTuple):
-    value: Callable[[], Array]
-    """The function's value at the example, which may already be known."""
-    exact: Map
-    rough: Map | None
-    """A float32 copy, if one was asked for and could be made."""
-
-
-Replay: TypeAlias = Callable[..., Specialized]
+Replay: TypeAlias = Callable[..., Map]
 """Takes all of a function's arguments, and specializes it to all but the last."""
 
 
@@ -87,13 +79,13 @@ class Backend(Protocol):
     def repeat(self, count: Array, body: Callable[[T], T], state: T) -> T:
         """Differentiable if `count` is a Python integer."""
 
-    def repeat_roughly(self, count: Array, body: Map, state: Array) -> Array:
-        """`repeat`, or a cheaper likeness of it whose result is only a proposal. Not differentiable."""
-
     def cond(self, predicate: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T: ...
 
     def scan(self, body: Callable[[T, Any], tuple[T, Any]], carry: T, inputs: Any) -> tuple[T, Any]:
         """`inputs` and each output are flat tuples of arrays."""
+
+    def checkpoint(self, function: Callable[..., T]) -> Callable[..., T]:
+        """`function`, which reverse mode runs again and keeps nothing of, where that is safe."""
 
     def store(self, buffer: Array, slot: Array, value: Array) -> Array:
         """`buffer` with `value` at `slot` of its first axis; the old buffer must not be used again."""
@@ -134,10 +126,10 @@ class Backend(Protocol):
     def vjp(self, function: Map, primal: Array) -> tuple[Array, Map]:
         """The value and a reusable, differentiable vector-Jacobian product."""
 
-    def specialize(self, function: Map, example: Array, narrow: bool) -> Specialized:
+    def specialize(self, function: Map, example: Array) -> Map:
         """Prepare `function` for many calls. Not differentiable."""
 
-    def replay(self, function: Callable[..., Array], *examples: Array, narrow: bool) -> Replay:
+    def replay(self, function: Callable[..., Array], *examples: Array) -> Replay:
         """Prepare `function` for many calls at each of many leading arguments. Not differentiable."""
 
     def replay_pullback(self, function: Callable[..., Array], *examples: Array) -> Replay | None:

@@ -13,7 +13,7 @@ from silva_bench.backends.base import Array
 from silva_bench.backends.torch_implicit import detached, implicit, linear_solve
 from silva_bench.backends.torch_products import linearize, vjp
 from silva_bench.backends.torch_settings import HALF, rounding_unit, undo_autocast
-from silva_bench.backends.torch_specialize import repeat_roughly, replay, replay_pullback, specialize
+from silva_bench.backends.torch_specialize import replay, replay_pullback, specialize
 from silva_bench.backends.torch_user import as_called, user_function
 
 __all__ = [
@@ -22,7 +22,6 @@ __all__ = [
     "implicit",
     "linear_solve",
     "linearize",
-    "repeat_roughly",
     "replay",
     "replay_pullback",
     "rounding_unit",
@@ -112,6 +111,11 @@ def scan(body: Callable[[T, Any], tuple[T, Any]], carry: T, inputs: Any) -> tupl
         carry, output = body(carry, entry)
         outputs.append(output)
     return carry, tuple(torch.stack(column) for column in zip(*outputs, strict=True))
+
+
+def checkpoint(function: Callable[..., T]) -> Callable[..., T]:
+    # A second run would read whatever parameters a module has by then, as after `functional_call`.
+    return function
 
 
 def store(buffer: Array, slot: Array, value: Array) -> Array:

@@ -1,51 +1,30 @@
-"""Cheaper copies of a function that a loop calls many times, replayed from a record of its operations."""
+"""Cheaper copies of a function that a loop calls many times, replayed from a record of its operations.
+
+A record freezes whatever is not a tensor operation, so a copy only proposes: the real function must judge.
+"""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 
-from silva_bench.backends.base import Array, Map, Replay, Specialized
+from silva_bench.backends.base import Array, Map, Replay
 from silva_bench.backends.torch_products import vjp
 from silva_bench.backends.torch_tape import Tape
 
-WORTH_RECORDING = 8
-"""The fewest calls that repay a record."""
 
-
-def _narrow(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.detach().float() if value.dtype == torch.float64 else value
-    if type(value) in (list, tuple):
-        return list(map(_narrow, value))
-    return torch.float32 if value is torch.float64 else value
-
-
-def _record(
-    function: Callable[..., Array],
-    *examples: Array,
-    convert: Callable[[Any], Any] = lambda constant: constant,
-) -> tuple[Array, Callable[..., Map] | None]:
+def _record(function: Callable[..., Array], *examples: Array) -> Callable[..., Map] | None:
     with torch.no_grad():
         # Copies, because the tape would take anything else in an example's storage for the argument.
         arguments = [example.clone(memory_format=torch.contiguous_format) for example in examples]
         with Tape(*arguments) as tape:
             value = function(*arguments)
-        return value, tape.program(value, convert)
+        return tape.program(value)
 
 
-def _as_replay(program: Callable[..., Map]) -> Replay:
-    def prepare(*arguments: Array) -> Specialized:
-        again = program(*arguments[:-1])
-        return Specialized(lambda: again(arguments[-1]), again, None)
-
-    return prepare
-
-
-def replay(function: Callable[..., Array], *examples: Array, narrow: bool) -> Replay:
-    """No float32 copy is made: the cost of such a function lies in the number of its operations."""
-    return _as_replay(_record(function, *examples)[1] or partial(partial, function))
+def replay(function: Callable[..., Array], *examples: Array) -> Replay:
+    program = _record(function, *examples) or partial(partial, function)
+    return lambda *arguments: program(*arguments[:-1])
 
 
 def replay_pullback(function: Callable[..., Array], *examples: Array) -> Replay | None:
@@ -56,33 +35,9 @@ def replay_pullback(function: Callable[..., Array], *examples: Array) -> Replay 
         *leading, point, cotangent = arguments
         return vjp(partial(function, *leading), point)[1](cotangent)
 
-    program = _record(pull, *examples, examples[-1])[1]
-    return program and _as_replay(program)
+    program = _record(pull, *examples, examples[-1])
+    return None if program is None else lambda *arguments: program(*arguments[:-1])
 
 
-def repeat_roughly(count: Array, body: Map, state: Array) -> Array:
-    if count >= WORTH_RECORDING:
-        state, program = _record(body, state)
-        count, body = count - 1, program() if program else body
-    for _ in range(count):
-        state = body(state)
-    return state
-
-
-def specialize(function: Map, example: Array, narrow: bool) -> Specialized:
-    if not narrow:
-        return Specialized(lambda: function(example), function, None)
-    value, program = _record(function, example, convert=_narrow)
-    again = program and program()
-
-    def rough(x: Array) -> Array:
-        nonlocal again
-        if again is not None:
-            try:
-                return again(x).float()
-            except RuntimeError:
-                # Some operations, complex ones among them, cannot mix precisions.
-                again = None
-        return function(x.to(example.dtype)).float()
-
-    return Specialized(lambda: value, function, None if again is None else rough)
+def specialize(function: Map, example: Array) -> Map:
+    return function

@@ -121,8 +121,8 @@ class Tape(TorchDispatchMode):
                     )
         return result
 
-    def program(self, value: Array, convert: Callable[[Any], Any]) -> Callable[..., Map] | None:
-        """`program(*leading)(last)` computes `value` anew, with `convert` applied to the constants.
+    def program(self, value: Array) -> Callable[..., Map] | None:
+        """`program(*leading)(last)` computes `value` anew.
 
         What does not depend on the last argument is done in the first call.
         """
@@ -148,9 +148,9 @@ class Tape(TorchDispatchMode):
                 else itemgetter(slice(operands[0], operands[0] + 1))
             )
             if options:
-                operation = partial(operation, **{name: convert(option) for name, option in options.items()})
+                operation = partial(operation, **options)
             stages[target in moving].append((target, operation, fetch))
-        constants = [convert(held) if index in needed else None for index, held in enumerate(self._registers)]
+        constants = [held if index in needed else None for index, held in enumerate(self._registers)]
 
         def prepare(*leading: Array) -> Map:
             prepared = _run(stages[0], [*map(packed, leading), *constants[last:]])

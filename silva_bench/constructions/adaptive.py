@@ -111,7 +111,9 @@ class March:
             step_size=xp.maximum(step_size, shortest),
             values=be.select(taken, tried.values, at.values),
             last_size=be.select(taken, size, at.last_size),
-            last_error=control.where(taken, control.maximum(tried.error, SMALLEST_TREND_ERROR) * ~arrives, at.last_error),
+            last_error=control.where(
+                taken, control.maximum(tried.error, SMALLEST_TREND_ERROR) * ~arrives, at.last_error
+            ),
             peaks=peaks,
             restarts=taken & arrives & (status == MAX_ITER),
             status=control.where(running & vanished, failure, status).astype("int32"),
@@ -138,7 +140,9 @@ class March:
 
         return be.cond(step.taken.any(), attached, lambda: still)
 
-    def _advance(self, carry: tuple[Control, Array, Array], _: Array) -> tuple[tuple[Control, Array, Array], tuple]:
+    def _advance(
+        self, carry: tuple[Control, Array, Array], _: Array
+    ) -> tuple[tuple[Control, Array, Array], tuple]:
         """One attempt. The grid is held fixed under differentiation, but for the start and the stops."""
         be, xp = self.dae.be, self.dae.be.xp
         at, y, time = carry
@@ -147,7 +151,9 @@ class March:
             u = be.zeros((len(y), (at.values.shape[1] - 1) * at.values.shape[2]), y)
             return at, _Step(at.restarts & False, u, 0 * at.accepted - 1, be.zeros((len(y), 2), y))
 
-        after, step = be.detached(lambda: be.cond(self._runs(at), lambda: self._attempt(at, y.shape[1]), idle))
+        after, step = be.detached(
+            lambda: be.cond(self._runs(at), lambda: self._attempt(at, y.shape[1]), idle)
+        )
         end = be.select(step.stop >= 0, self.stops[be.from_control(step.stop, y)], after.time)
         end = be.select(step.taken, end, time)
         stage_y = be.checkpoint(self._differentiable)(y, time, end, step)
@@ -160,15 +166,22 @@ class March:
         be, xp, y = self.dae.be, self.dae.be.xp, carry[1]
         rows, count, first = len(y), len(self.times), self._outputs_until(carry[0].time)
         carry, (starts, ends, values, reports) = be.scan(self._advance, carry, (be.zeros((length,), y),))
-        outputs, row = be.from_control(be.control.arange(count)[:, None], y), be.from_control(be.control.arange(rows), y)
+        outputs, row = (
+            be.from_control(be.control.arange(count)[:, None], y),
+            be.from_control(be.control.arange(rows), y),
+        )
         passed = self._outputs_until(be.stop_gradient(ends))
         # Shifting each sample's counts past those of the one before makes one sorted list of them all.
         keys = (passed + row * (count + 1)).T.reshape(-1)
-        step = xp.clip(xp.searchsorted(keys, outputs + row * (count + 1), side="right") - row * length, max=length - 1)
+        step = xp.clip(
+            xp.searchsorted(keys, outputs + row * (count + 1), side="right") - row * length, max=length - 1
+        )
         covered = (outputs >= first) & (outputs < passed[-1])
         elapsed = xp.where(covered, self.times[:, None] - starts[step, row], 0)
         shares = elapsed / xp.where(covered, (ends - starts)[step, row], 1)
-        states = collocation(self.radau.tableau).evaluate(be, xp.where(covered[..., None, None], values[step, row], 0), shares)
+        states = collocation(self.radau.tableau).evaluate(
+            be, xp.where(covered[..., None, None], values[step, row], 0), shares
+        )
         return carry, xp.concat([states, xp.where(covered[..., None], reports[step, row], 0)], axis=2)
 
     def run(self, y: Array, z: Array) -> tuple[Control, Array]:
@@ -178,12 +191,16 @@ class March:
 
         def begin() -> Control:
             state, count = xp.concat([y, z], axis=1), control.zeros(rows, dtype="int32")
-            size = xp.maximum(FIRST_STEP * (self.times[-1] - time), SHORTEST_STEP**2 * epsilon(be, y) * abs(time))
+            size = xp.maximum(
+                FIRST_STEP * (self.times[-1] - time), SHORTEST_STEP**2 * epsilon(be, y) * abs(time)
+            )
             values = xp.stack([state] * (len(self.radau.tableau.c) + 1), axis=1)
             finite = be.to_control(xp.all(xp.isfinite(state), axis=1))
             status = control.where(finite, MAX_ITER, NON_FINITE).astype("int32")
             no_error = control.zeros_like(be.to_control(size))
-            return Control(time + 0, size, values, size, no_error, xp.zeros_like(state), finite, status, count, count)
+            return Control(
+                time + 0, size, values, size, no_error, xp.zeros_like(state), finite, status, count, count
+            )
 
         length = math.isqrt(self.max_steps - 1) + 1
         nothing = be.zeros((len(self.times), rows, y.shape[1] + z.shape[1] + 2), y)
@@ -196,5 +213,7 @@ class March:
             return be.cond(self._runs(carry[0]), more, lambda: (carry, outputs))
 
         start = (be.detached(begin), y, time), nothing
-        carry, outputs = be.repeat(-(-self.max_steps // length), lambda both: be.checkpoint(stretch)(*both), start)
+        carry, outputs = be.repeat(
+            -(-self.max_steps // length), lambda both: be.checkpoint(stretch)(*both), start
+        )
         return carry[0], outputs

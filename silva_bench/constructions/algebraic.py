@@ -22,15 +22,14 @@ INDEX_REMEDY = (
 def algebraic_state(dae: Dae, y: Array, z: Array) -> Array:
     """Check both states; a missing z has no columns."""
     be = dae.be
-    rows = len(y) if be.is_array(y) and y.ndim == 2 else None
-    require_real(be, "the differential state", y, (rows, None))
-    if z is None or (be.is_array(z) and tuple(z.shape) == (rows, 0)):
+    require_real(be, "the differential state", y, (None, None))
+    if z is None or (be.is_array(z) and tuple(z.shape) == (len(y), 0)):
         if dae.constraint is not None:
             raise InputError("a constraint needs an algebraic state")
         return y[:, :0]
     if dae.constraint is None:
         raise InputError("an algebraic state needs a constraint")
-    return require_like(be, "the algebraic state", z, y, (rows, None))
+    return require_like(be, "the algebraic state", z, y, (len(y), None))
 
 
 def _constraint(solver: StageSolver, dae: Dae, time: Array, y: Array, z: Array) -> Root:

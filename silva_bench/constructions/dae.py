@@ -1,8 +1,12 @@
 """The implicit Runge-Kutta step for index-1 DAEs y' = f(y, z), 0 = g(y, z), and its rollout."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from silva_bench.backends import Array, Backend
 from silva_bench.constructions.algebraic import INDEX_REMEDY, algebraic_state, better_guess, loses_index
@@ -14,8 +18,10 @@ from silva_bench.constructions.times import as_grid, as_number, rounded
 from silva_bench.solvers.continuation import Found, stand_in
 from silva_bench.solvers.status import CONVERGED, MAX_ITER, SINGULAR, Outcome, Supervisor, publish
 
+LONG_ROLLOUT = 1024
+"""Up to this many steps, keeping every one for the gradient is cheaper than taking it twice."""
 STAGE_REMEDY = (
-    "Take a smaller step: the root that continues from a step of zero may end at a fold or outgrow the step. "
+    "Take a smaller step, or use integrate: the root that continues from h = 0 may fold or outgrow the step. "
     "If no step passes, the solution ends here or the index is above 1. For a spent budget, raise max_iter."
 )
 
@@ -100,8 +106,10 @@ class Integrator:
             prepare_chord(first) if solver.tries_chord(unknowns, rows * len(times)) else (None, None)
         )
 
-        def advance(carry: _Carry, interval: tuple[Array, Array]) -> tuple[_Carry, tuple[Array, ...]]:
-            stages, alive = Stages(dae, self.tableau, carry.y, carry.z, *interval), carry.failure == CONVERGED
+        def advance(carry: _Carry, interval: tuple[Array, ...]) -> tuple[_Carry, tuple[Array, ...]]:
+            time, step_size, wanted = interval
+            stages = Stages(dae, self.tableau, carry.y, carry.z, time, step_size)
+            alive = (carry.failure == CONVERGED) & be.to_control(wanted)
 
             def solve() -> tuple[Found, Outcome, Array, Array, Array]:
                 fixed = stages.on_rows(be.stop_gradient)
@@ -123,7 +131,7 @@ class Integrator:
         start = _Carry(
             y, z, xp.zeros_like(y), xp.zeros_like(z), be.control.zeros(rows, dtype="int32"), chord_steps
         )
-        path = DAEStepResult(*be.scan(advance, start, (times, step_sizes))[1])
+        path = DAEStepResult(*_scan_steps(be, advance, start, times, step_sizes))
         if not width:
             return path
         end = times[-1] + step_sizes[-1] - inside(be, times[-1], step_sizes[-1])
@@ -183,6 +191,23 @@ class Integrator:
         starts = rounded(be, grid[:-1], lengths, y) if time_dependent else be.zeros(lengths.shape, y)
         ys, zs, _, _, *reports = self._march(dae, y, z, starts, lengths, keep_stages=False)
         return DAERollout(be.xp.concat([y[None], ys]), be.xp.concat([z[None], zs]), *reports)
+
+
+def _scan_steps(
+    be: Backend, advance: Callable[..., Any], start: _Carry, times: Array, step_sizes: Array
+) -> Any:
+    """The outputs of `advance`. Of a long rollout, reverse mode keeps only the start of each stretch."""
+    xp, count = be.xp, len(times)
+    if count <= LONG_ROLLOUT:
+        return be.scan(advance, start, (times, step_sizes, be.from_control(np.ones(count, bool), times)))[1]
+    length = math.isqrt(count - 1) + 1
+    total = -(-count // length) * length
+    spare = be.zeros((total - count, 1), times)
+    wanted = be.from_control(np.arange(total) < count, times)
+    padded = xp.concat([times, spare + times[-1]]), xp.concat([step_sizes, spare]), wanted
+    stretches = tuple(array.reshape(-1, length, *array.shape[1:]) for array in padded)
+    outputs = be.scan(be.checkpoint(partial(be.scan, advance)), start, stretches)[1]
+    return [output.reshape(total, *output.shape[2:])[:count] for output in outputs]
 
 
 def _no_samples(be: Backend, y: Array, z: Array, steps: int, stages: int) -> DAEStepResult:

@@ -93,7 +93,9 @@ class Integration:
         size = be.xp.max(abs(be.stop_gradient(y)), axis=1, keepdims=True)
         atol = ATOL_SHARE * rtol * be.xp.where((size > 0) & (size < 1), size, 1)
         tableau = self.tableau if chosen else named_tableau("radau-iia-3")
-        return Radau(tableau, self.solver, rtol, atol if self.atol is None else be.xp.full_like(size, self.atol))
+        return Radau(
+            tableau, self.solver, rtol, atol if self.atol is None else be.xp.full_like(size, self.atol)
+        )
 
     def _march(self, dae: Dae, y: Array, times: Any, jumps: Any) -> tuple[March, Array]:
         """Also the time from which the march counts: equations with no clock count from their start."""
@@ -105,7 +107,9 @@ class Integration:
         direction = xp.sign(be.stop_gradient(span))[0]
         rising = direction * clock
         ordered = xp.all(rising[1:] >= rising[:-1]) & (rising[-1] > rising[0]) & xp.all(xp.isfinite(rising))
-        rising = require_that(be, rising, ordered, "times must be finite, in order, and end apart from their start")
+        rising = require_that(
+            be, rising, ordered, "times must be finite, in order, and end apart from their start"
+        )
         stops = rising[-1:]
         if jumps is not None:
             switches = as_grid(be, "jumps", jumps, least=0)
@@ -113,9 +117,13 @@ class Integration:
                 switches, origin = be.constant(switches, y), be.constant(origin, y)
             switches = direction * be.constant(switches - origin, y)
             stops = xp.concat([xp.sort(xp.where(switches < stops, switches, stops)), stops])
-        return March(dae, self._radau(be, y), direction, rising, stops, self.max_steps), be.constant(origin, y)
+        return March(dae, self._radau(be, y), direction, rising, stops, self.max_steps), be.constant(
+            origin, y
+        )
 
-    def _algebraic_outputs(self, march: March, y: Array, guess: Array, reached: Array) -> tuple[Array, Array, Array]:
+    def _algebraic_outputs(
+        self, march: March, y: Array, guess: Array, reached: Array
+    ) -> tuple[Array, Array, Array]:
         """z on the constraint at every output, with its violation and whether the constraint determines it."""
         be, xp, solver, (count, rows, width) = march.dae.be, march.dae.be.xp, self.solver, guess.shape
         # An output on a jump belongs to the piece before it, and the start to the piece after it.
@@ -124,7 +132,11 @@ class Integration:
         clock = march.direction * (march.times + inside(be, march.times, gaps))
         time = xp.broadcast_to(clock[:, None], (count, rows)).reshape(-1)
         dae = march.dae.on_rows(lambda values: xp.concat([values] * count))
-        y, guess, reached = y.reshape(count * rows, -1), guess.reshape(-1, width), be.to_control(reached).reshape(-1)
+        y, guess, reached = (
+            y.reshape(count * rows, -1),
+            guess.reshape(-1, width),
+            be.to_control(reached).reshape(-1),
+        )
 
         def solve() -> tuple[Array, Array, Array]:
             found = solve_constraint(solver, dae, time, y, guess, reached)
@@ -149,17 +161,25 @@ class Integration:
         if z.shape[1]:
             zs, violation, determined = self._algebraic_outputs(march, ys, be.stop_gradient(zs), reached)
             status = xp.where(reached & ~determined, SINGULAR, status)
-            time = xp.minimum(time, xp.min(xp.where(reached & ~determined, march.times[:, None], np.inf), axis=0))
+            time = xp.minimum(
+                time, xp.min(xp.where(reached & ~determined, march.times[:, None], np.inf), axis=0)
+            )
         time = be.stop_gradient(origin + march.direction * time)
-        outcome = Outcome(be.to_control(xp.max(status, axis=0)), be.to_control(time), end.accepted + end.rejected)
+        outcome = Outcome(
+            be.to_control(xp.max(status, axis=0)), be.to_control(time), end.accepted + end.rejected
+        )
         one = _Watch("integration", "", self.solver.on_failure).review(be, be.constant(1.0, y), outcome)
         ys, zs = (one * xp.where(reached[..., None], states, np.nan) for states in (ys, zs))
         status, reports = xp.astype(status[1:], xp.int32), be.stop_gradient(outputs[1:, :, -2:])
         counts = (be.from_control(count, y) for count in (end.accepted, end.rejected))
         iterations = xp.astype(reports[..., 1], xp.int32)
-        return DAESolution(ys, zs, violation[1:], status == CONVERGED, status, reports[..., 0], iterations, *counts, time)
+        return DAESolution(
+            ys, zs, violation[1:], status == CONVERGED, status, reports[..., 0], iterations, *counts, time
+        )
 
-    def __call__(self, dae: Dae, y0: Any, z0: Any, times: Any, mass: Any, jumps: Any, args: Any) -> DAESolution:
+    def __call__(
+        self, dae: Dae, y0: Any, z0: Any, times: Any, mass: Any, jumps: Any, args: Any
+    ) -> DAESolution:
         be = dae.be
         dae, y, z, nested = flattened(dae, y0, z0, args)
         z, restore = algebraic_state(dae, y, z), nested
@@ -179,4 +199,6 @@ def _no_samples(be: Backend, y: Array, z: Array, outputs: int) -> DAESolution:
     nothing = be.zeros((outputs - 1, 0), y)
     count = be.xp.astype(nothing, be.xp.int32)
     states = (state.reshape(outputs, 0, state.shape[1]) for state in (y, z))
-    return DAESolution(*states, nothing, count == CONVERGED, count, nothing, count, count[0], count[0], nothing[0])
+    return DAESolution(
+        *states, nothing, count == CONVERGED, count, nothing, count, count[0], count[0], nothing[0]
+    )

@@ -15,7 +15,7 @@ from silva_bench.solvers.minimise import curvatures, descend
 from silva_bench.solvers.root_newton import DirectSolver, Newton
 from silva_bench.solvers.roots import ROUNDING, Root
 from silva_bench.solvers.singularity import is_singular
-from silva_bench.solvers.status import CONVERGED, MAX_ITER, STALLED, Outcome, Supervisor, publish
+from silva_bench.solvers.status import CONVERGED, MAX_ITER, STALLED, Outcome, Supervisor, no_rows, publish
 
 METHODS = ("root", "least_squares", "regularized")
 REMEDY = "Check that the state is reachable and depends on every input, or give a warm_start."
@@ -123,6 +123,9 @@ def solve_input(
 ) -> InputResult:
     """Solve `mismatch(x, z) = 0` for x by `method`."""
     tol, width, mismatch = tolerance(be, config.tol, z), start.shape[1], be.as_called(mismatch)
+
+    if not len(z):
+        return InputResult(start, *publish(be, no_rows(be), z, (0,)))
 
     def inversion(z: Array) -> _Inversion:
         return _Inversion(be, lambda x: mismatch(x, z), z, width, method, regularization)

@@ -14,8 +14,9 @@ from silva_bench.constructions.stage_solver import StageSolver
 from silva_bench.constructions.stages import Stages, inside
 from silva_bench.constructions.tableaux import Tableau
 from silva_bench.solvers.continuation import inspect_move
+from silva_bench.solvers.criteria import epsilon
 from silva_bench.solvers.root_newton import Iterate, Newton
-from silva_bench.solvers.roots import Root
+from silva_bench.solvers.roots import ROUNDING, Root
 from silva_bench.solvers.status import CONVERGED
 
 NEWTON_BUDGET = 12
@@ -38,7 +39,10 @@ class Collocation:
         """Where the defect is measured: at the start, and in the widest gap between nodes."""
         gaps = self.checked[:, None, None] - self.others
         slopes = sum(np.delete(gaps, k, axis=2).prod(axis=2) for k in range(len(tableau.c)))
-        self.checked_values, self.checked_slopes = gaps.prod(axis=2) / self.denominators, slopes / self.denominators
+        self.checked_values, self.checked_slopes = (
+            gaps.prod(axis=2) / self.denominators,
+            slopes / self.denominators,
+        )
         eigenvalues, vectors = np.linalg.eig(np.array(tableau.a))
         chosen = eigenvalues.real.argmax()
         self.gamma = float(abs(eigenvalues[chosen]))
@@ -78,7 +82,9 @@ class Radau:
         be, width = stages.be, stages.y.shape[2]
         shares = 1 + stretch[:, None] * be.constant(self.tableau.c, values)
         ahead = collocation(self.tableau).evaluate(be, values[:, None], shares)
-        return be.xp.concat([ahead[..., :width].reshape(len(ahead), -1), ahead[..., width:].reshape(len(ahead), -1)], axis=1)
+        return be.xp.concat(
+            [ahead[..., :width].reshape(len(ahead), -1), ahead[..., width:].reshape(len(ahead), -1)], axis=1
+        )
 
     def _defects(self, stages: Stages, values: Array) -> Array:
         """How far the polynomial is from solving the equations at its two checked points, as stage residuals."""
@@ -91,7 +97,10 @@ class Radau:
         slopes, violations = stages.dae.slopes_and_violations(times, states[..., :width], states[..., width:])
         proportions = be.constant(polynomial.eigenvector[:, None], values)
         parts = polynomial.gamma * (stages.length * slopes - changes), -violations
-        spread = [(proportions * part[:, :, None]).reshape(len(values), 2, stages.count * part.shape[2]) for part in parts]
+        spread = [
+            (proportions * part[:, :, None]).reshape(len(values), 2, stages.count * part.shape[2])
+            for part in parts
+        ]
         return xp.concat(spread, axis=2)
 
     def attempt(
@@ -108,16 +117,23 @@ class Radau:
         tol = solver.tol or self.rtol * min(0.03, self.rtol**0.5)
         root = Root(be, stages.residual, tol, stages.pack(peaks[:, :width], peaks[:, width:]))
         linear = solver.stage_linear(be, start)
-        budget = solver.max_iter if solver.damping < 1 or solver.ridge else min(solver.max_iter, NEWTON_BUDGET)
+        budget = (
+            solver.max_iter if solver.damping < 1 or solver.ridge else min(solver.max_iter, NEWTON_BUDGET)
+        )
         end = Newton(linear, budget, solver.damping, min_iter=1)(root, start, rows)
 
         def solve(rhs: Array) -> Array:
             return linear.solve(be, stages.residual, end.factors, rhs)
 
         solved = rows & (end.status == CONVERGED)
-        jumped, false_root = inspect_move(be, lambda u: solve(stages.residual(u)), start, end.x, solved & end.strayed)
+        jumped, false_root = inspect_move(
+            be, lambda u: solve(stages.residual(u)), start, end.x, solved & end.strayed
+        )
         values = xp.concat([earlier[:, -1:], xp.concat(stages.unpack(end.x), axis=2)], axis=1)
         allowed = self.atol + self.rtol * xp.maximum(abs(values[:, 0]), abs(values[:, -1]))
+        # An algebraic entry can be a difference of larger ones, and is solved for again at each output.
+        rounding = ROUNDING * epsilon(be, values) * xp.max(abs(values[:, -1]), axis=1, keepdims=True)
+        allowed = xp.concat([allowed[:, :width], allowed[:, width:] + rounding], axis=1)
         defects = self._defects(stages, values)
 
         def error(point: int) -> Array:
@@ -134,5 +150,7 @@ class Radau:
         """By how much to change the step size. An `earlier_error` of zero stands for none."""
         control, exponent = be.control, 1 / (len(self.tableau.c) + 1)
         # Gustafsson's predictive control slows down ahead of an error that is growing.
-        trend = control.where((earlier_error > 0) & (error <= 1), stretch * (earlier_error / error) ** exponent, 1)
+        trend = control.where(
+            (earlier_error > 0) & (error <= 1), stretch * (earlier_error / error) ** exponent, 1
+        )
         return control.clip(SAFETY * control.fmin(trend, 1) * error**-exponent, SHRINK, GROW)

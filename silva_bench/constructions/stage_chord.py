@@ -11,7 +11,7 @@ from silva_bench.backends.base import Replay
 from silva_bench.constructions.stage_branch import outgrows_step
 from silva_bench.constructions.stages import Stages
 from silva_bench.solvers.auto.chord import contracts
-from silva_bench.solvers.auto.chord_constants import (
+from silva_bench.solvers.auto.constants import (
     CHORD_FIRST_STEPS,
     CHORD_SAMPLED_WIDTH,
     CHORD_SAMPLES,
@@ -108,7 +108,7 @@ def prepare_chord(first: Stages) -> tuple[StageChord, Array]:
     chord = StageChord(
         inverse,
         lambda transposed, rows: be.cond(valid, lambda: inverse(transposed, rows), lambda: rows),
-        be.replay(equations, *examples, narrow=False),
+        be.replay(equations, *examples),
         be.replay_pullback(equations, *examples),
     )
     return chord, be.control.where(valid, CHORD_FIRST_STEPS, 0).astype("int32")

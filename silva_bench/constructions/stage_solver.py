@@ -13,7 +13,7 @@ from silva_bench.constructions.stages import Stages
 from silva_bench.constructions.validation import require_count, require_number
 from silva_bench.errors import InputError, require_choice
 from silva_bench.solvers.auto.chord import chord_linear, chord_root
-from silva_bench.solvers.auto.chord_constants import CHORD_MAX_WIDTH, CHORD_MIN_SOLVES, CHORD_WIDTH_PER_SOLVE
+from silva_bench.solvers.auto.constants import CHORD_MAX_WIDTH, CHORD_MIN_SOLVES, CHORD_WIDTH_PER_SOLVE
 from silva_bench.solvers.continuation import Found
 from silva_bench.solvers.criteria import tolerance
 from silva_bench.solvers.dense import solve_dense
@@ -88,7 +88,9 @@ class StageSolver:
             self.ridge, self.linear_tol, self.linear_max_iter, self.linear_restart, preconditioner
         )
 
-    def stage_linear(self, be: Backend, u: Array, chord: StageChord | None = None) -> DirectSolver | KrylovSolver:
+    def stage_linear(
+        self, be: Backend, u: Array, chord: StageChord | None = None
+    ) -> DirectSolver | KrylovSolver:
         return self.linear(self.is_dense(u.shape[1]), self._preconditioner(be, chord, u, False))
 
     def solve(
@@ -103,7 +105,7 @@ class StageSolver:
             return principal_root(newton, stages, root, rows), None
 
         def by_chord() -> tuple[Found, Array]:
-            copy = chord.residual(*stages.arguments, guess).exact
+            copy = chord.residual(*stages.arguments, guess)
             return chord_root(root, partial(chord.inverse, False), copy, guess, rows, steps, self.max_iter)
 
         quick, steps = be.cond(steps > 0, by_chord, lambda: (Found.nothing(be, guess), steps))
@@ -117,12 +119,16 @@ class StageSolver:
 
         return be.cond(left.any(), by_newton, lambda: quick), steps
 
-    def _solve_linear(self, be: Backend, product: Map, rhs: Array, preconditioner: Callable[[], Map | None]) -> tuple[Array, Outcome]:
+    def _solve_linear(
+        self, be: Backend, product: Map, rhs: Array, preconditioner: Callable[[], Map | None]
+    ) -> tuple[Array, Outcome]:
         """Solve `rhs + product(x) = 0`."""
         tol = tolerance(be, self.tol, rhs)
         if self.is_dense(rhs.shape[1]):
             return solve_dense(be, lambda v: -product(v), rhs, tol)
-        return gmres(be, lambda v: -product(v), rhs, tol, self.linear_max_iter, self.linear_restart, preconditioner())
+        return gmres(
+            be, lambda v: -product(v), rhs, tol, self.linear_max_iter, self.linear_restart, preconditioner()
+        )
 
     def attach_root(self, be: Backend, residual: Map, root: Array) -> Array:
         """Give a `root` of equations other than the stages' its implicit derivatives."""
@@ -138,12 +144,18 @@ class StageSolver:
         be = stages.be
 
         def solve(product: Map, rhs: Array, transposed: bool) -> tuple[Array, Outcome]:
-            thorough = partial(self._solve_linear, be, product, rhs, partial(self._preconditioner, be, chord, rhs, transposed))
+            thorough = partial(
+                self._solve_linear,
+                be,
+                product,
+                rhs,
+                partial(self._preconditioner, be, chord, rhs, transposed),
+            )
             if chord is None:
                 return thorough()
             copy = product
             if transposed and chord.pullback is not None and steps > 0:
-                copy = chord.pullback(*stages.arguments, u, rhs).exact
+                copy = chord.pullback(*stages.arguments, u, rhs)
             inverse, tol = partial(chord.inverse, transposed), tolerance(be, self.tol, u)
             quick = chord_linear(be, product, inverse, copy, rhs, tol, steps, self.linear_max_iter)
             return be.cond((quick[1].status == CONVERGED).all(), lambda: quick, thorough)

@@ -48,7 +48,9 @@ class _Packing:
         except ValueError as error:
             raise InputError(f"the value of {name} must be nested as {self.name} is") from error
         parts = zip(leaves, self.leaves, self.shapes, strict=True)
-        return self.be.xp.concat([require_like(self.be, f"the value of {name}", *part).reshape(-1) for part in parts])
+        return self.be.xp.concat(
+            [require_like(self.be, f"the value of {name}", *part).reshape(-1) for part in parts]
+        )
 
 
 def flattened(dae: Dae, y0: Any, z0: Any, args: Any) -> tuple[Dae, Array, Array, Restore]:
@@ -59,7 +61,9 @@ def flattened(dae: Dae, y0: Any, z0: Any, args: Any) -> tuple[Dae, Array, Array,
     values, nest = ([], None) if args is None else be.tree_flatten(args)
     for value in values:
         if not be.is_array(value) or tuple(value.shape[:1]) != (len(y.leaves[0]),):
-            raise InputError(f"each of args must be an array with a leading axis of {len(y.leaves[0])} samples")
+            raise InputError(
+                f"each of args must be an array with a leading axis of {len(y.leaves[0])} samples"
+            )
 
     def restore(flat_y: Array, flat_z: Array) -> tuple[Any, Any]:
         return y.unpack(flat_y), z.unpack(flat_z) if z else flat_z
@@ -73,7 +77,9 @@ def flattened(dae: Dae, y0: Any, z0: Any, args: Any) -> tuple[Dae, Array, Array,
         return call
 
     constraint = None if dae.constraint is None else on_vectors("constraint", dae.constraint, z)
-    flat = replace(dae, dynamics=on_vectors("dynamics", dae.dynamics, y), constraint=constraint, args=tuple(values))
+    flat = replace(
+        dae, dynamics=on_vectors("dynamics", dae.dynamics, y), constraint=constraint, args=tuple(values)
+    )
     return flat, y.start(), z and z.start(), restore
 
 
@@ -83,7 +89,9 @@ def _mass_matrix(mass: Any, width: int) -> np.ndarray:
     try:
         matrix = np.array(mass.tolist() if hasattr(mass, "tolist") else mass, dtype=float)
     except (TypeError, ValueError) as error:
-        raise InputError("mass must be a constant matrix of real numbers; under jit, give a NumPy array") from error
+        raise InputError(
+            "mass must be a constant matrix of real numbers; under jit, give a NumPy array"
+        ) from error
     if matrix.shape != (width, width) or not np.isfinite(matrix).all() or not matrix.any():
         raise InputError(f"mass must be a finite matrix of shape ({width}, {width}), and not all zero")
     return matrix
@@ -107,7 +115,9 @@ def without_mass(dae: Dae, y: Array, z: Array, mass: Any, eps: float) -> tuple[D
     combine, right = be.constant(combine, y), be.constant(right, y)
 
     def restore(seen: Array, algebraic: Array) -> tuple[Array, Array]:
-        return xp.concat([seen, algebraic[..., : width - rank]], axis=-1) @ right, algebraic[..., width - rank :]
+        return xp.concat([seen, algebraic[..., : width - rank]], axis=-1) @ right, algebraic[
+            ..., width - rank :
+        ]
 
     def call(function: Field, arguments: tuple[Array, ...]) -> Array:
         return function(*arguments[:timed], *restore(*arguments[timed : timed + 2]), *arguments[timed + 2 :])

@@ -65,10 +65,8 @@ class Linear:
     Under the default tolerance, None, the solve then goes on while that helps equations with small terms.
     """
 
-    def __init__(
-        self, be: Backend, product: Map, rhs: Array, tol: float | Array | None, measures_floor: bool = True
-    ) -> None:
-        self.measures_floor, self.by_entry, tol = measures_floor, tol is None, tolerance(be, tol, rhs)
+    def __init__(self, be: Backend, product: Map, rhs: Array, tol: float | Array | None) -> None:
+        self.by_entry, tol = tol is None, tolerance(be, tol, rhs)
         self.be, self.product, self.rhs, self.eps = be, product, rhs, epsilon(be, rhs)
         self.norm = ScaledNorm(be, rhs)
         self.scale = self.norm(rhs)
@@ -80,8 +78,6 @@ class Linear:
     def evaluate(self, x: Array) -> tuple[Array, ResidualStatistics]:
         residual = self.residual(x)
         norm = self.norm(residual)
-        if not self.measures_floor:
-            return residual, self.statistics(norm, 0 * norm)
         if self.by_entry:
             return self._by_entry(x, residual, norm)
         unmet = (norm > self.allowed).any()

@@ -40,7 +40,7 @@ def _method(system: FixedPoint, options: Options) -> Method:
 
 
 def solve_fixed_point(be: Backend, f: Map, start: Array, options: Options) -> tuple[Array, Outcome, Hints]:
-    f = be.specialize(f, start, False).exact
+    f = be.specialize(f, start)
     system = FixedPoint(be, f, start, f(start), options)
     if options.solver == "auto":
         state, plain_failed = auto.solve_nonlinear(system, options)
@@ -59,7 +59,7 @@ def solve_resolvent(
         return solve_dense(be, lambda v: v - product(v), rhs, options.tol)
     if options.solver == "gmres":
         return gmres(be, lambda v: v - product(v), rhs, options.tol, options.max_iter, options.restart)
-    system = Resolvent(be, be.specialize(product, rhs, False).exact, rhs, options)
+    system = Resolvent(be, be.specialize(product, rhs), rhs, options)
     if options.solver == "auto":
         return system.answer(auto.solve_linear(system, options, hints.plain_failed))
     return system.answer(iterate_from_start(system, Picard(), options.max_iter)[0])

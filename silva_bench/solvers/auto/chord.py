@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from silva_bench.backends import Array, Backend, Map
-from silva_bench.solvers.auto.chord_constants import (
+from silva_bench.solvers.auto.constants import (
     CHORD_FIRST_STEPS,
     CHORD_PROBE_STEPS,
     CHORD_REACH,
