@@ -51,7 +51,7 @@ class Factor(Newton):
         if method == "root":
             if width != equations:
                 raise InputError("a root-find needs as many unknowns as equations")
-            return self.root(residual, start, **limits)
+            return self.confirmed(self.root(residual, start, **limits), residual, start)
         if weight or width < equations:
             return self.root(lambda x: self.pull(residual, x, residual(x)) + weight * x, start, **limits)
 
@@ -61,6 +61,12 @@ class Factor(Newton):
 
         root = self.root(lagrange_conditions, torch.nn.functional.pad(start, (0, equations)), **limits)
         return root._replace(value=root.value[:, :width])
+
+    def confirmed(self, root: Root, residual: Residual, start: Tensor) -> Root:
+        """A small residual locates a root only if the Jacobian there is regular."""
+        jacobians = row_jacobians(residual, root.value.detach()).detach().nan_to_num()
+        regular = torch.linalg.cond(jacobians) < 0.01 / torch.finfo(start.dtype).eps
+        return root._replace(converged=root.converged & regular)
 
     def pull(self, residual: Residual, x: Tensor, cotangent: Tensor) -> Tensor:
         return torch.func.vjp(residual, x)[1](cotangent)[0]
@@ -193,6 +199,12 @@ class NonSquareAccepted(Factor):
 @in_solve("factor-gauss-newton-gradient")
 class GaussNewtonGradient(Factor):
     """The least-squares gradient treats the Jacobian as constant, dropping the residual's curvature."""
+
+    def confirmed(self, root: Root, residual: Residual, start: Tensor) -> Root:
+        """A small residual locates a root only if the Jacobian there is regular."""
+        jacobians = row_jacobians(residual, root.value.detach()).detach().nan_to_num()
+        regular = torch.linalg.cond(jacobians) < 0.01 / torch.finfo(start.dtype).eps
+        return root._replace(converged=root.converged & regular)
 
     def pull(self, residual: Residual, x: Tensor, cotangent: Tensor) -> Tensor:
         return apply(row_jacobians(residual, x.detach()).detach().mT, cotangent)

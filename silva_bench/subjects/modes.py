@@ -12,6 +12,7 @@ MATRIX_FREE = "matrix-free"
 USES_HISTORY = "uses-history"
 ONE_EVALUATION = "one-evaluation-per-iteration"
 PLAIN_LIMIT = "plain-limit"
+PRINCIPAL_ROOT = "principal-root"
 APPROXIMATE_GRADIENT = "approximate-gradient"
 IGNORES_ADJOINT_FAILURE = "ignores-adjoint-failure"
 POSITIVE_DEFINITE = "symmetric-positive-definite"
@@ -30,6 +31,7 @@ TRAITS = {
     USES_HISTORY: ("fixed_point",),
     ONE_EVALUATION: ("fixed_point",),
     PLAIN_LIMIT: ("fixed_point",),
+    PRINCIPAL_ROOT: ("dae_step", "dae_rollout"),
     APPROXIMATE_GRADIENT: ("fixed_point", "physics_loss"),
     IGNORES_ADJOINT_FAILURE: ("fixed_point",),
     POSITIVE_DEFINITE: ("linear_solve",),
@@ -49,12 +51,13 @@ class Mode(Mapping[str, Any]):
 
     Args:
         keywords: passed to the function in every call.
-        traits: what holds in this mode. The first seven add checks, and the others withhold some.
+        traits: what holds in this mode. The first eight add checks, and the others withhold some.
             "accelerated": it needs far fewer iterations than Picard's method.
             "matrix-free": its memory is linear in the width.
             "uses-history": its option `history` changes the iteration.
             "one-evaluation-per-iteration": its reported iterations count the calls of the map.
             "plain-limit": where plain iteration converges, it finds that limit, even if rows are coupled.
+            "principal-root": a step ends on the root that continues from a step of zero, or fails.
             "stiff": it is meant for stiff ODEs.
             "sublinear-memory": its gradient's memory grows no faster than the square root of the steps.
             "continuous-adjoint": its gradient solves the adjoint ODE, and is not its own steps' derivative.

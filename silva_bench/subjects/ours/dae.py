@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from silva_bench.frameworks import Array
-from silva_bench.subjects.modes import MATRIX_FREE, Mode
+from silva_bench.subjects.modes import MATRIX_FREE, PRINCIPAL_ROOT, Mode
 from silva_bench.subjects.ours import given, public_module
 from silva_reference.tableaux import tableau as coefficients
 
@@ -86,13 +86,17 @@ TABLEAUX = (
 FUNCTIONS = {"dae_step": dae_step, "dae_rollout": dae_rollout}
 MODES = {
     "dae_step": {
-        "gauss-2": {"tableau": "gauss-2"},
-        "gauss-2-gmres": Mode({"tableau": "gauss-2", **KRYLOV}, traits=[MATRIX_FREE]),
-        "backward-euler-flagged": {"tableau": "backward-euler", "on_failure": "ignore"},
+        "gauss-2": Mode({"tableau": "gauss-2"}, traits=[PRINCIPAL_ROOT]),
+        "gauss-2-gmres": Mode({"tableau": "gauss-2", **KRYLOV}, traits=[MATRIX_FREE, PRINCIPAL_ROOT]),
+        "backward-euler-flagged": Mode(
+            {"tableau": "backward-euler", "on_failure": "ignore"}, traits=[PRINCIPAL_ROOT]
+        ),
     },
     "dae_rollout": {
         # The first mode gets the most checks, so it is the one that users run.
-        "radau-iia-3": {"tableau": "radau-iia-3", "damping": 1.0, "linear_solver": "auto"},
+        "radau-iia-3": Mode(
+            {"tableau": "radau-iia-3", "damping": 1.0, "linear_solver": "auto"}, traits=[PRINCIPAL_ROOT]
+        ),
         **{name: {"tableau": name, **DENSE} for name in TABLEAUX},
         "gauss-1-gmres": {"tableau": "gauss-1", **KRYLOV},
         # A tableau of the user's own, and one whose matrix is singular.
