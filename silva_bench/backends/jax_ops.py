@@ -96,7 +96,9 @@ def select(mask: Array, chosen: Array, otherwise: Array) -> Array:
     return lax.select(lax.broadcast_in_dim(mask, chosen.shape, (0,)), chosen, otherwise)
 
 
-repeat_roughly = repeat
+def checkpoint(function: Callable[..., T]) -> Callable[..., T]:
+    # It is used inside loops, where the compiler cannot merge the two runs anyway.
+    return jax.checkpoint(function, prevent_cse=False)
 
 
 def store(buffer: Array, slot: Array, value: Array) -> Array:
@@ -159,8 +161,8 @@ def linearize(function: Callable[..., Array], *primals: Array) -> tuple[Array, C
     )
 
 
-def replay(function: Callable[..., Array], *examples: Array, narrow: bool) -> Replay:
-    return lambda *arguments: specialize(partial(function, *arguments[:-1]), arguments[-1], narrow)
+def replay(function: Callable[..., Array], *examples: Array) -> Replay:
+    return lambda *arguments: specialize(partial(function, *arguments[:-1]), arguments[-1])
 
 
 def replay_pullback(function: Callable[..., Array], *examples: Array) -> None:

@@ -28,7 +28,7 @@ SMALLEST_TREND_ERROR = 0.01
 
 
 class Control(NamedTuple):
-    """What step control knows of each sample. It has no derivatives; times are multiplied by the direction."""
+    """What step control knows of each sample. It has no derivatives, and its times rise."""
 
     time: Array
     step_size: Array

@@ -24,16 +24,16 @@ from silva_bench.solvers.status import CONVERGED, MAX_ITER, NON_FINITE, SINGULAR
 
 MAX_STEPS = 10_000
 ATOL_SHARE = 1e-3
-"""By default, entries below this share of the start, or of 1 if that is smaller, get an absolute tolerance."""
+"""By default the tolerance is absolute below this share of the start, or of 1 if that is smaller."""
 CLOCK_STEPS = 100
 """The times must resolve at least this many steps across the span."""
 
 _CAUSES = {
     MAX_ITER: "max_steps ran out. Raise it, or loosen rtol and atol",
-    STALLED: "the step size vanished. The solution blows up or meets a fold of the constraint there, an input "
+    STALLED: "the step size vanished. The solution blows up or meets an impasse there, an input "
     "switches at a time that is not in jumps, or the tolerance is too tight for the dtype",
     NON_FINITE: "the state or the equations are NaN or infinite there",
-    SINGULAR: "the constraint does not determine an algebraic state. Give a better z0, or lower the index to 1",
+    SINGULAR: "the constraint does not determine z. Give a better z0, or lower the index to 1",
 }
 
 
@@ -124,7 +124,7 @@ class Integration:
     def _algebraic_outputs(
         self, march: March, y: Array, guess: Array, reached: Array
     ) -> tuple[Array, Array, Array]:
-        """z on the constraint at every output, with its violation and whether the constraint determines it."""
+        """z on the constraint at every output, its violation, and whether the constraint determines it."""
         be, xp, solver, (count, rows, width) = march.dae.be, march.dae.be.xp, self.solver, guess.shape
         # An output on a jump belongs to the piece before it, and the start to the piece after it.
         span = march.times[-1:] - march.times[:1]
@@ -171,10 +171,19 @@ class Integration:
         one = _Watch("integration", "", self.solver.on_failure).review(be, be.constant(1.0, y), outcome)
         ys, zs = (one * xp.where(reached[..., None], states, np.nan) for states in (ys, zs))
         status, reports = xp.astype(status[1:], xp.int32), be.stop_gradient(outputs[1:, :, -2:])
-        counts = (be.from_control(count, y) for count in (end.accepted, end.rejected))
+        accepted, rejected = (be.from_control(count, y) for count in (end.accepted, end.rejected))
         iterations = xp.astype(reports[..., 1], xp.int32)
         return DAESolution(
-            ys, zs, violation[1:], status == CONVERGED, status, reports[..., 0], iterations, *counts, time
+            ys,
+            zs,
+            violation[1:],
+            status == CONVERGED,
+            status,
+            reports[..., 0],
+            iterations,
+            accepted,
+            rejected,
+            time,
         )
 
     def __call__(
@@ -192,13 +201,14 @@ class Integration:
 
         march, origin = self._march(dae, y, times, jumps)
         solution = self._solution(march, origin, y, z) if len(y) else _no_samples(be, y, z, len(march.times))
-        return DAESolution(*restore(*solution[:2]), *solution[2:])
+        differential, algebraic = restore(solution.differential, solution.algebraic)
+        return solution._replace(differential=differential, algebraic=algebraic)
 
 
 def _no_samples(be: Backend, y: Array, z: Array, outputs: int) -> DAESolution:
     nothing = be.zeros((outputs - 1, 0), y)
     count = be.xp.astype(nothing, be.xp.int32)
-    states = (state.reshape(outputs, 0, state.shape[1]) for state in (y, z))
+    ys, zs = (state.reshape(outputs, 0, state.shape[1]) for state in (y, z))
     return DAESolution(
-        *states, nothing, count == CONVERGED, count, nothing, count, count[0], count[0], nothing[0]
+        ys, zs, nothing, count == CONVERGED, count, nothing, count, count[0], count[0], nothing[0]
     )

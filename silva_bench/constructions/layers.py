@@ -103,13 +103,13 @@ class DAELayer:
         """The states at `times`, by Radau IIA steps that each sample sizes to meet the tolerances.
 
         Args:
-            y0: the start: an array, or nested tuples, lists and dicts of arrays, with a leading axis of samples.
+            y0: the start: an array or nested tuples, lists and dicts of them, with a first axis of samples.
             z0: a guess of z there, in the same form, or None if there is no constraint.
             times: the outputs in rising or falling order, starting with the time of `y0`.
             dynamics: takes `(y, z)` for one sample, and returns a value like y.
             constraint: the same, and returns a value like z.
             rtol: the relative error allowed in a step; by default 1e-6, or 1e-4 in float32.
-            atol: the absolute error allowed; by default rtol / 1000, times the largest entry of y0 if below 1.
+            atol: the absolute error allowed; by default rtol / 1000, times y0's largest entry if below 1.
             mass: a constant matrix M, singular or not, for M y' = dynamics.
             jumps: times at which an input switches. No step crosses one.
             args: arrays, nested or not, with a leading axis of samples. The callables take one sample's last.

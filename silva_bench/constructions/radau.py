@@ -87,7 +87,7 @@ class Radau:
         )
 
     def _defects(self, stages: Stages, values: Array) -> Array:
-        """How far the polynomial is from solving the equations at its two checked points, as stage residuals."""
+        """The polynomial's defect in the equations at its two checked points, as stage residuals."""
         be, xp, width, polynomial = stages.be, stages.be.xp, stages.y.shape[2], collocation(self.tableau)
         increments = values - values[:, :1]
         states = values[:, :1] + be.mix(be.constant(polynomial.checked_values, values), increments)

@@ -121,8 +121,8 @@ class Stages:
 
     def on_rows(self, choose: Map) -> "Stages":
         """The same step for the samples `choose(states)`."""
-        clock = (self.time, self.step_size, self.fraction)
-        clock = (values if values is None or len(values) == 1 else choose(values) for values in clock)
+        given = self.time, self.step_size, self.fraction
+        clock = (values if values is None or len(values) == 1 else choose(values) for values in given)
         return Stages(
             self.dae.on_rows(choose), self.tableau, choose(self.y[:, 0]), choose(self.z[:, 0]), *clock
         )

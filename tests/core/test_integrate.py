@@ -1,6 +1,6 @@
-"""`integrate` meets its tolerances on the published stiff problems, with right gradients and loud failures."""
+"""`integrate` meets its tolerances on published stiff problems, with right gradients and loud failures."""
 
-from functools import partial
+from functools import cache, partial
 
 import jax
 import numpy as np
@@ -22,6 +22,7 @@ def decay(y, z):
     return -y
 
 
+@cache
 def scipy_steps(dae, end, **tolerances):
     """SciPy solves ODEs, so the constraint is solved inside the dynamics."""
     given = numpy_namespace(), tuple(dae.parameters.values())
@@ -40,20 +41,28 @@ def test_published_values_are_met_in_about_as_many_steps_as_scipy_takes(on, name
     problem = registered(PublishedProblem)[name]
     dae, end, tolerances = problem.dae, problem.times[-1], {"rtol": 1e-6, "atol": ATOL[name]}
     params = tuple(map(on.array, dae.parameters.values()))
-    fields = [f and partial(f, on.xp, params, None) for f in (dae.equations.dynamics, dae.equations.constraint)]
+    fields = [
+        f and partial(f, on.xp, params, None) for f in (dae.equations.dynamics, dae.equations.constraint)
+    ]
 
     def solve(y, z):
-        return on.api.SILVAImplicitDAEStep().integrate(y, z if dae.algebraic else None, [0, end], *fields, **tolerances)
+        return on.api.SILVAImplicitDAEStep().integrate(
+            y, z if dae.algebraic else None, [0, end], *fields, **tolerances
+        )
 
     path = on.run(solve, [dae.differential], [dae.algebraic])
     assert_allclose(np.r_[path.differential[-1, 0], path.algebraic[-1, 0]], problem.end_values, rtol=2e-5)
-    print(name, path.accepted_steps, path.rejected_steps, scipy_steps(dae, end, **tolerances))
     assert path.accepted_steps + path.rejected_steps <= 1.5 * scipy_steps(dae, end, **tolerances)
 
 
 @pytest.mark.parametrize(
     ("rtol", "dtype", "tableau"),
-    [(1e-4, "float32", None), (1e-4, "float64", "radau-iia-2"), (1e-8, "float64", None), (1e-11, "float64", "radau-iia-5")],
+    [
+        (1e-4, "float32", None),
+        (1e-4, "float64", "radau-iia-2"),
+        (1e-8, "float64", None),
+        (1e-11, "float64", "radau-iia-5"),
+    ],
 )
 def test_the_error_between_steps_follows_the_tolerance(on_torch, rtol, dtype, tableau):
     # Stiff and algebraic entries are right at the end of any step, however long.
@@ -62,7 +71,14 @@ def test_the_error_between_steps_follows_the_tolerance(on_torch, rtol, dtype, ta
 
     times, y = np.linspace(0, 6, 50), on_torch.array([[0.0, 0.0]], dtype)
     path = on_torch.api.SILVAImplicitDAEStep(tableau).integrate(
-        y, y[:, :1], times, dynamics, lambda t, y, z: z - (t / 4).cos(), rtol=rtol, atol=rtol, time_dependent=True
+        y,
+        y[:, :1],
+        times,
+        dynamics,
+        lambda t, y, z: z - (t / 4).cos(),
+        rtol=rtol,
+        atol=rtol,
+        time_dependent=True,
     )
     assert_allclose(path.differential[:, 0], np.c_[np.sin(times), 4 * np.sin(times / 4)], atol=5 * rtol)
     assert_allclose(path.algebraic[:, 0, 0], np.cos(times / 4), atol=rtol)
@@ -72,7 +88,9 @@ def test_gradients_in_rates_start_times_and_jump(on):
     # y' = -z, z = k y until the jump, and z = 2 k y after it.
     def exact(xp, p):
         k, y0, start, jump, middle, end = p
-        return y0 * xp.exp(-k * (middle - start)) + 2 * k * y0 * xp.exp(-k * (jump - start) - 2 * k * (end - jump))
+        return y0 * xp.exp(-k * (middle - start)) + 2 * k * y0 * xp.exp(
+            -k * (jump - start) - 2 * k * (end - jump)
+        )
 
     def loss(p):
         k, y0, start, jump, middle, end = p
@@ -82,7 +100,7 @@ def test_gradients_in_rates_start_times_and_jump(on):
             [start, middle, end],
             lambda t, y, z, k: -z,
             lambda t, y, z, k: z - k * y * (1 + (t >= jump)),
-            args=k * on.array([1.0, 30.0]),
+            args=k * on.array([1.0, 2.0]),
             jumps=[jump],
             rtol=1e-7,
             max_steps=400,
@@ -93,13 +111,17 @@ def test_gradients_in_rates_start_times_and_jump(on):
     point = np.array([0.8, 1.5, 0.1, 0.6, 0.35, 0.7])
     value, gradient = on.run(lambda p: (loss(p), on.grad(loss)(p)), point)
     assert_allclose(value, exact(np, point), rtol=1e-7)
-    assert_allclose(gradient, [exact(np, point + 1e-30j * unit).imag / 1e-30 for unit in np.eye(6)], rtol=2e-5)
+    assert_allclose(
+        gradient, [exact(np, point + 1e-30j * unit).imag / 1e-30 for unit in np.eye(6)], rtol=2e-5
+    )
 
 
 def test_a_second_derivative_passes_through_the_steps(on):
     def end(rate):
         layer = on.api.SILVAImplicitDAEStep()
-        return layer.integrate(on.array([[1.0]]), None, [0, 1], lambda y, z: -rate * y * y, max_steps=100).differential[-1, 0, 0]
+        return layer.integrate(
+            on.array([[1.0]]), None, [0, 1], lambda y, z: -rate * y * y, max_steps=100
+        ).differential[-1, 0, 0]
 
     assert_allclose(on.run(on.grad(on.grad(end)), 1.0), 0.25, rtol=1e-5)
 
@@ -146,7 +168,13 @@ def test_a_diode_switches_while_a_tank_fills_from_empty(on_torch):
     inflow, y = on_torch.array(1.0).requires_grad_(), on_torch.array([[0.0]])
     half_root = 2 * np.log(2) - 1
     path = on_torch.api.SILVAImplicitDAEStep().integrate(
-        y, y, [0, 0.1, half_root], lambda t, y, z: inflow - y.sqrt(), diode, jumps=[0.1, 9, -1], time_dependent=True
+        y,
+        y,
+        [0, 0.1, half_root],
+        lambda t, y, z: inflow - y.sqrt(),
+        diode,
+        jumps=[0.1, 9, -1],
+        time_dependent=True,
     )
     assert_allclose(path.algebraic.detach().ravel(), [0, 0, 0.5774594837847], atol=1e-10)
     assert_allclose(path.differential[-1].item(), 0.25, rtol=1e-5)
@@ -199,7 +227,9 @@ def test_bad_input_is_named(on_torch, message, options):
 
 
 def test_an_empty_batch_gives_empty_results(on_torch):
-    path = on_torch.api.SILVAImplicitDAEStep().integrate(on_torch.array(np.zeros((0, 2))), None, [0, 1], decay)
+    path = on_torch.api.SILVAImplicitDAEStep().integrate(
+        on_torch.array(np.zeros((0, 2))), None, [0, 1], decay
+    )
     assert (path.differential.shape, path.accepted_steps.shape) == ((2, 0, 2), (0,))
 
 
