@@ -12,6 +12,7 @@ from silva_bench.errors import InputError
 from silva_bench.frameworks import Array, Arrays, Build, Tree, total
 from silva_bench.frameworks.jax_notes import noted
 from silva_bench.frameworks.meters import Call, Prepare
+from silva_bench.frameworks.models.jax_programs import trace
 from silva_bench.running.xla import jax_device, quick_compilation
 from silva_problems.namespace import with_layers
 
@@ -159,11 +160,9 @@ class _Program:
         return jax.tree.unflatten(self.outputs, jax.block_until_ready(self.compiled(*self.arguments)))
 
     def _trace(self) -> None:
-        try:
-            traced, shapes = jax.make_jaxpr(self.function, return_shape=True)(*self.inputs)
-        except jax.errors.ConcretizationTypeError as error:
-            raise InputError("this code needs concrete values, so declare it with jit=False") from error
+        if not (traced := trace(self.function, *self.inputs)):
+            raise InputError("this code needs the values of its arrays, so declare it with jit=False")
+        program, self.outputs = traced
         # Captured arrays become arguments: XLA would do a constant's share of the work while compiling.
-        self.arguments = [jax.device_put(traced.consts), *jax.tree.leaves(self.inputs)]
-        self.compiled = jax.jit(partial(jax.core.eval_jaxpr, traced.jaxpr), compiler_options=self.options)
-        self.outputs = jax.tree.structure(shapes)
+        self.arguments = [jax.device_put(program.consts), *jax.tree.leaves(self.inputs)]
+        self.compiled = jax.jit(partial(jax.core.eval_jaxpr, program.jaxpr), compiler_options=self.options)

@@ -15,7 +15,7 @@ from silva_bench.running.store import Run
 # An error moves by a few times whenever a solver stops one iteration sooner or later.
 ERROR_FACTOR = 10
 ERROR_FLOOR = {"float64": 1e-13, "float32": 1e-5}
-# A model's error comes from finite differences, which resolve no less than this.
+# A model's error may come from finite differences, which resolve no less than this.
 MODEL_ERROR_FLOOR = {"float64": 1e-6, "float32": 1e-3}
 COUNT_FACTOR, COUNT_ALLOWANCE = 1.05, 1
 MEMORY_FACTOR, MEMORY_ALLOWANCE = 1.1, 64_000

@@ -127,7 +127,9 @@ class ModelExperiment(Experiment):
         if not self.model.exact and math.isfinite(result.error):
             return Judgement(Verdict.PASS, result.error, None, details=details)
         rows = [row for row in result.rows if row.verdict == result.verdict]
-        message = "" if result.ok else f"{rows[0].message} If that is intended, pass rtol= or exact=False."
+        message = (
+            "" if result.ok else f"{rows[0].message} A workload that is meant to be so takes exact=False."
+        )
         return Judgement(result.verdict, result.error, rows[0].bound, message, details)
 
     def _build(self) -> tuple[Callable[[Any], Any], Any]:

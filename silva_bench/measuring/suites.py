@@ -65,7 +65,7 @@ class AsvBenchmark:
             raise _failure(judgement)
         dtype = judgement.details["dtype"]
         if isinstance(self.measured, ModelExperiment):
-            # Below its bound, the error is that of the finite differences.
+            # Below its bound, the error may be that of the check itself.
             return max(judgement.error, judgement.bound or MODEL_ERROR_FLOOR[dtype])
         return max(judgement.error, ERROR_FLOOR[dtype])
 

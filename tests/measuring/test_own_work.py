@@ -231,7 +231,7 @@ def test_the_command_times_a_users_solver_on_their_problem(project):
 
 @pytest.mark.parametrize("problem", ["equilibrium-tanh-0.3-32x1", "problems.py:SINE"])
 def test_a_users_solver_races_the_tuned_libraries(project, monkeypatch, problem):
-    monkeypatch.setattr(search, "TRIAL_SECONDS", 0)
+    monkeypatch.setattr(search, "ATTEMPT_SECONDS", 0)
     monkeypatch.setattr(job, "RACE_SECONDS", 0)
     spec = f"{project}/layer.py:SUBJECT"
     (case,) = job.plan_peers({spec: load_subject(spec)}, Sweep(problems=[problem]))
@@ -268,3 +268,15 @@ def test_pytest_benchmark_runs_the_documented_file(project):
     command = [sys.executable, "-m", "pytest", "-q", f"{project}/test_speed.py::test_speed[4]"]
     done = subprocess.run(command, cwd=project / "benchmarks", capture_output=True, text=True)
     assert done.returncode == 0 and "1 passed" in done.stdout and "Rounds" in done.stdout, done.stdout
+
+
+def test_a_jax_loss_that_branches_on_values_is_told_to_drop_jit():
+    import jax.numpy as jnp
+
+    def build(width):
+        return lambda w: (w**2).sum() if w[0] > 0 else w.sum(), jnp.ones(width)
+
+    compiled, eager = (workload(name="m", backend="jax", build=build, jit=jit) for jit in (True, False))
+    with pytest.raises(InputError, match="jit=False"):
+        ModelExperiment(compiled, 2).first_call(cold=False)
+    assert ModelExperiment(eager, 2).first_call(cold=False).gradient[0].tolist() == [2, 2]

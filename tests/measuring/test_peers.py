@@ -37,7 +37,7 @@ def iterate(f, params, z0, *, tol, max_iter):
 
 @pytest.fixture
 def patient(monkeypatch):
-    monkeypatch.setattr(search, "TRIAL_SECONDS", 0)
+    monkeypatch.setattr(search, "ATTEMPT_SECONDS", 0)
     monkeypatch.setattr(search, "SLACK_SECONDS", 60)
     monkeypatch.setattr(job, "RACE_SECONDS", 0)
 

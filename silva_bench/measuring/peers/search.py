@@ -17,7 +17,7 @@ from silva_bench.subjects import Mode, Subject
 from silva_bench.subjects.modes import TUNED
 from silva_bench.subjects.peers.tuning import Difficulty, worth_trying
 
-TRIAL_SECONDS = 0.15
+ATTEMPT_SECONDS = 0.15
 # An eager call that has run this long, or this many times as long as the best so far, is stopped.
 LONGEST_CALL = 60.0
 HOPELESS = 1.5
@@ -140,7 +140,7 @@ def attempt(experiment: SubjectExperiment, best: float) -> Attempt:
     except Exception as error:  # Whatever a subject raises only rules that mode out.
         return Attempt(experiment, outcome=f"raised {type(error).__name__}: {error}"[:200])
     slow = eager and first.seconds > 1
-    seconds = first.seconds if slow else time_steady(first.prepare, TRIAL_SECONDS, min_rounds=1).fastest
+    seconds = first.seconds if slow else time_steady(first.prepare, ATTEMPT_SECONDS, min_rounds=1).fastest
     return Attempt(
         experiment, first.prepare, first.seconds, seconds, experiment.gradient_error(first.gradient)
     )

@@ -11,8 +11,8 @@ from silva_bench.reporting.results import Results
 
 def section(results: Results) -> Section:
     note = (
-        "A call is one value and its gradient. The error is that of check_gradient, against finite "
-        "differences. An exponent is the least-squares slope over all widths, on logarithmic axes, so fixed "
+        "A call is one value and its gradient. The error is that of check_gradient. "
+        "An exponent is the least-squares slope over all widths, on logarithmic axes, so fixed "
         "costs lower it."
     )
     measured = [
