@@ -15,6 +15,7 @@ from silva_bench import load_results
 from silva_bench.cli import main
 
 WRONG = shlex.quote(f"{Path(__file__).parents[1] / 'running' / 'detached_layer.py'}:SUBJECT")
+MODEL = shlex.quote(f"{Path(__file__).with_name('small_model.py')}:MODEL")
 BROKEN_CHECKS = (
     "value",
     "gradient",
@@ -31,6 +32,8 @@ COMMANDS = {
     "orders": f"verify {TORCH} --check order --mode gauss-2 --mode gauss-3",
     "wrong": f"verify --subject {WRONG} --dtype float64 --check " + " --check ".join(BROKEN_CHECKS),
     "crashed": f"verify --subject {WRONG} --dtype float32 --check value --problem manufactured-tanh",
+    "library": "verify --subject silva-networks --dtype float64 --check value --problem manufactured-tanh",
+    "model": f"bench --workload {MODEL}",
     "widths": f"bench {TORCH} {RING} --mode auto --mode jfb --width 8 --width 16",
     "sizes": f"bench {TORCH} --study tolerance --study iterations --mode picard --width 8",
     "capped": f"bench {TORCH} --problem ring --study width --mode dense --width 8 --width 20000",
@@ -41,6 +44,8 @@ COMMANDS = {
     "elsewhere": f"bench --subject torchdeq {RING} --mode picard --width 8",
 }
 SECTIONS = {
+    "your-workloads": ([], ["small", "Memory (MB)"]),
+    "scoreboard": ([], ["silva-networks", "detached"]),
     "ranking": ([], ["Peak memory (MB)", "machine 1", "machine 2"]),
     "torch-against-jax": (["Steady time", "Peak memory"], ["torch memory (MB)"]),
     "against-other-libraries": (["Speed-up"], ["equilibrium-tanh-0.3-32x1", "Peer's memory (MB)"]),
@@ -111,8 +116,9 @@ def test_each_section_shows_its_runs(page, name):
 
 def test_the_first_screen_claims_only_what_was_earned(page):
     headline = page.locator(".headline").inner_text()
-    assert re.fullmatch(
-        r"Fails: detached, .*\. Incomplete: jax\. Passes: torch, selftest\. Only timed: torchdeq\.", headline
+    assert headline.startswith("Fails: detached, ")
+    assert headline.endswith(
+        "Incomplete: jax. Passes: torch, selftest, silva-networks. Only timed: small, torchdeq."
     )
     for subject, result in {"jax": "incomplete", "torchdeq": "only timed", "torch": "passes"}.items():
         expect(page.locator(f"#overview tr:has(th:text-is('{subject}')) td").first).to_have_text(result)
