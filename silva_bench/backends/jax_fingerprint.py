@@ -1,5 +1,6 @@
 """A hashable value that two traces share only if they compute the same function of their inputs."""
 
+import hashlib
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,10 @@ def of_value(value: Any) -> tuple[Any, ...]:
     if isinstance(value, core.Jaxpr):
         return of_program(value)
     if isinstance(value, np.ndarray | np.generic | jax.Array):
-        return value.dtype, value.shape, np.asarray(value).tobytes()
+        plain = (
+            jax.random.key_data(value) if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) else value
+        )
+        return value.dtype, value.shape, hashlib.blake2b(np.asarray(plain).tobytes()).digest()
     if isinstance(value, tuple | list):
         return type(value), *map(of_value, value)
     hash(value)

@@ -53,6 +53,11 @@ def _numbers_as_constants(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[Any]]:
     return jaxpr.replace(constvars=[*jaxpr.constvars, *numbers], eqns=equations), list(numbers.values())
 
 
+def _placeholder(aval: Any) -> Array:
+    """NaN, so that a function that keeps something from these arguments cannot be silently wrong."""
+    return jnp.full(aval.shape, jnp.nan if jnp.issubdtype(aval.dtype, jnp.floating) else 0, aval.dtype)
+
+
 class _Call:
     """`compute(leaves)`, whose leaves are arrays, the user's functions, or fixed values."""
 
@@ -78,7 +83,8 @@ class _Call:
         with core.set_current_trace(self.caller):
             if all(known.position != signature.position for known in self.programs):
                 # What it makes on first use, a cache or Flax's parameters, must not belong to an inner trace.
-                flat(*(jnp.zeros(aval.shape, aval.dtype) for aval in signature.avals))
+                with jax.debug_nans(False):
+                    flat(*map(_placeholder, signature.avals))
             traced, shapes = jax.make_jaxpr(flat, return_shape=True)(*signature.avals)
         jaxpr, numbers = _numbers_as_constants(traced.jaxpr)
         self.programs[signature] = _Program(jaxpr, jax.tree.structure(shapes))

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -118,6 +119,13 @@ def test_without_jit_a_new_closure_reuses_the_compiled_solve(monkeypatch):
         with pytest.raises(sb.ConvergenceError, match="forward solve failed"):
             root(1.5, jnp.ones(5))
     assert_allclose(root(0.5, jnp.ones(5), jnp.negative), 2 / 3, rtol=1e-5)
+
+
+def test_without_jit_a_key_inside_a_jitted_function_tells_programs_apart():
+    for seed in (0, 1):
+        key = jax.random.key(seed)
+        noise = jax.jit(partial(jax.random.uniform, key))
+        assert_allclose(solve(lambda z, noise=noise: z / 2 + noise(), jnp.zeros(())), 2 * noise(), rtol=1e-5)
 
 
 def test_without_jit_another_custom_rule_is_another_program():
