@@ -26,13 +26,20 @@ def singular_jacobian():
     return False, bool(jnp.isfinite(found).all())
 
 
+def small_row_beside_a_large_one():
+    """z = diag(0, 0.5) z + x, where the loss weighs z by 1 and by 1e-10: the gradient in x[1]."""
+    solver = jaxopt.FixedPointIteration(lambda z, x: jnp.array([0.0, 0.5]) * z + x)
+    found = jax.grad(lambda x: solver.run(jnp.zeros(2), x).params @ jnp.array([1.0, 1e-10]))(jnp.ones(2))
+    return 2e-10, found[1].item()
+
+
 def anderson_ridge():
     """z = diag(0.99, 0.5) z + 1 with the default ridge: whether 60 Anderson steps reach 1e-11."""
     solver = jaxopt.AndersonAcceleration(lambda z: jnp.array([0.99, 0.5]) * z + 1, tol=1e-11, maxiter=60)
     return True, bool(solver.run(jnp.zeros(2)).state.error <= 1e-11)
 
 
-FINDINGS = [spent_adjoint_budget, singular_jacobian, anderson_ridge]
+FINDINGS = [spent_adjoint_budget, singular_jacobian, small_row_beside_a_large_one, anderson_ridge]
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)

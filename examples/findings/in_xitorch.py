@@ -37,7 +37,16 @@ def broyden_at_an_exact_root():
     return True, True
 
 
-FINDINGS = [ivp_never_stops, adjoint_of_fast_decay, broyden_at_an_exact_root]
+def small_row_beside_a_large_one():
+    """z = diag(0, 0.5, 0.1, ...) z + x, with the loss z[0] + 1e-10 sum(z[1:]): the gradient in x[1]."""
+    rates, x = vector(0, 0.5, 0.1, 0.2, 0.3, 0.7, 0.8, 0.9), vector(*[1] * 8).requires_grad_()
+    z = equilibrium(
+        lambda z, x: rates * z + x, vector(*[0] * 8), [x], bck_options={"atol": 0.0}, method="anderson_acc"
+    )
+    return 2e-10, torch.autograd.grad(z[0] + 1e-10 * z[1:].sum(), x)[0][1].item()
+
+
+FINDINGS = [small_row_beside_a_large_one, ivp_never_stops, adjoint_of_fast_decay, broyden_at_an_exact_root]
 
 if __name__ == "__main__":
     for finding in FINDINGS:

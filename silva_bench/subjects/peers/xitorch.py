@@ -10,6 +10,9 @@ from xitorch import integrate, linalg, optimize
 from silva_bench.subjects import Mode, subject
 from silva_bench.subjects.modes import ACCELERATED, CONTINUOUS_ADJOINT, POSITIVE_DEFINITE, SUBLINEAR_MEMORY
 
+# By default Broyden's method keeps every update, and its memory grows with the iterations.
+MAX_RANK = 30
+
 
 def _krylov(tol: float, max_iter: int, method: str = "bicgstab") -> dict[str, Any]:
     # With its default absolute tolerance, a small right-hand side would be taken for zero.
@@ -27,6 +30,9 @@ def fixed_point(
             params,
             bck_options=_krylov(tol, backward_max_iter or max_iter),
             method="broyden1",
+            # The first inverse Jacobian is then the identity, as suits z - f(z).
+            alpha=-1.0,
+            max_rank=MAX_RANK,
             f_tol=tol,
             x_tol=tol,
             maxiter=max_iter,
