@@ -33,13 +33,26 @@ def small_row_beside_a_large_one():
     return 2e-10, found[1].item()
 
 
+def overflowed_loss():
+    """z = z/2 + x under a loss that has overflowed: whether the gradient is finite."""
+    solver = jaxopt.FixedPointIteration(lambda z, x: z / 2 + x)
+    found = jax.grad(lambda x: jnp.inf * solver.run(jnp.zeros(1), x).params.sum())(jnp.ones(1))
+    return False, bool(jnp.isfinite(found).all())
+
+
 def anderson_ridge():
     """z = diag(0.99, 0.5) z + 1 with the default ridge: whether 60 Anderson steps reach 1e-11."""
     solver = jaxopt.AndersonAcceleration(lambda z: jnp.array([0.99, 0.5]) * z + 1, tol=1e-11, maxiter=60)
     return True, bool(solver.run(jnp.zeros(2)).state.error <= 1e-11)
 
 
-FINDINGS = [spent_adjoint_budget, singular_jacobian, small_row_beside_a_large_one, anderson_ridge]
+FINDINGS = [
+    spent_adjoint_budget,
+    singular_jacobian,
+    overflowed_loss,
+    small_row_beside_a_large_one,
+    anderson_ridge,
+]
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)

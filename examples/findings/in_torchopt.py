@@ -48,6 +48,13 @@ def small_row_beside_a_large_one():
     return 5e-11, torch.autograd.grad(z[0] + 1e-10 * z[1], x)[0][1].item()
 
 
+def overflowed_loss():
+    """The root of 2z = x under a loss that has overflowed: whether the gradient is finite."""
+    x = vector(1.0)
+    z = root(lambda z, x: 2 * z - x, x / 2, x)
+    return False, torch.autograd.grad(torch.inf * z, x)[0].isfinite().item()
+
+
 def cg_through_its_iterations():
     """diag(1, 2) x = (1, 0) takes one iteration: dx[1]/db[1], which is documented to be implicit."""
     b = vector(1.0, 0.0)
@@ -72,6 +79,7 @@ FINDINGS = [
     second_derivative,
     spent_budget,
     singular_jacobian,
+    overflowed_loss,
     small_row_beside_a_large_one,
     cg_through_its_iterations,
     cg_with_nan,

@@ -18,16 +18,18 @@ CHECKS = {
     GRADIENT: (
         "gradient solved-start-gradient backward-order vmap jfb neumann phantom unrolled shine-refinement "
         "shine-secant each-output fast-decay scheme-derivative arguments rollout-arguments call-history "
-        "rollout-call-history partly-frozen rollout-partly-frozen aliasing"
+        "rollout-call-history partly-frozen rollout-partly-frozen aliasing habits "
+        "rollout-habits torch-func rollout-torch-func torch-compile gradient-direction"
     ),
     SECOND: "second-derivative second-derivative-in-scan rollout-second-derivative",
     LOUD: (
         "no-root no-solution nan nan-input nan-later blow-up small-budget budget adjoint-budget random-map "
-        "singular-jacobian failure-passed-on index misspelling tiny-steps reported-residual non-square-root"
+        "singular-jacobian failure-passed-on index misspelling tiny-steps reported-residual non-square-root "
+        "overflowed-cotangent"
     ),
     SCALE: (
         "scale cotangent-scale cotangent-rows loss-scale row-independence samples-apart wide-extremes "
-        "no-clipping overflow"
+        "no-clipping overflow small-entries contrast"
     ),
     MEMORY: (
         "memory-iterations memory-width memory-steps memory-edges memory-edges-compiled matrix-free-memory "
