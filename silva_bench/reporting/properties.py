@@ -42,5 +42,6 @@ _BY_CHECK = {check: name for name, checks in CHECKS.items() for check in checks.
 
 
 def property_of(record: Record) -> str:
-    derivative = "gradient" in record.quantity or "tangent" in record.quantity
+    # A record that stands for several names the one that failed in its message.
+    derivative = any(word in record.quantity + record.message for word in ("gradient", "tangent"))
     return _BY_CHECK.get(record.check) or (GRADIENT if derivative else VALUE)

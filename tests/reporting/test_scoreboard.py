@@ -32,7 +32,7 @@ def test_failures_with_one_reason_are_one_finding(board, record):
             record("two", "unsupported", check="offered", construction="ode"),
         ]
     )
-    cells = "✅ | ❌ 1 | cannot run this | not checked | ❌ 1 ⚠️ 2 | not checked"
+    cells = "✅ pass | ❌ fault 1 | cannot run this | not checked | ❌ fault 1 ⚠️ limit 2 | not checked"
     assert f"| one 1.2 | torch | equilibria | {cells} |" in lines
     assert (
         "| 1 | one | ❌ fault | steps are too long at rest | 2 records of 2 checks | gradient_at_rest |"

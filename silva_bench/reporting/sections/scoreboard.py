@@ -14,10 +14,12 @@ from silva_bench.reporting.results import Entry, Results
 from silva_bench.reporting.words import counted
 from silva_bench.subjects.loading import package_of
 
+Causes = dict[int, Finding]
+"""The finding of each failed entry, by the entry's `id`."""
 TITLE = "Scoreboard"
-WORK = "work-precision"
+WORK, NOT_OFFERED = "work-precision", "offered"
 SIGNS = {UNEXPLAINED: "❓", FAULT: "❌", KNOWN: "❌", LIMIT: "⚠️"}
-PASSES, CANNOT, UNCHECKED = "✅", "cannot run this", "not checked"
+PASSES, CANNOT, UNCHECKED = "✅ pass", "cannot run this", "not checked"
 PROBLEMS = {
     "ode": "ODEs",
     "linear-solve": "linear systems",
@@ -26,14 +28,15 @@ PROBLEMS = {
     "physics": "physics losses",
 }
 NOTES = (
-    f"{PASSES} passes every check of that property that it can run. {SIGNS[FAULT]} has a fault: a wrong "
-    f"result, a false claim of success or a crash. {SIGNS[LIMIT]} has a limit, which is documented or "
-    f"follows from a setting. {SIGNS[UNEXPLAINED]} fails for a reason that no baseline gives. The numbers "
-    "are those of the findings below.",
+    "A pass is for every check of that property that the library can run. A fault is a wrong result, a false "
+    "claim of success or a crash. A limit is documented, or follows from a setting. A failure that no "
+    "baseline accounts for is unexplained. The numbers are those of the findings below.",
     f'"{CANNOT.capitalize()}": it refuses, or does not offer, what the checks need. '
-    f'"{UNCHECKED.capitalize()}": no check asks this of that mode. Beside an ODE solver\'s memory stands '
-    "its growth for 16 times the steps.",
-    "A library with more modes or kinds of problem meets more checks, so compare within one table of modes.",
+    f'"{UNCHECKED.capitalize()}": no check asks this of that mode. Second derivatives are reverse over '
+    "reverse. Beside an ODE solver's memory stands its growth for 16 times the steps; growth in proportion "
+    "passes unless the mode claims less.",
+    "A library with more modes or kinds of problem meets more checks, so compare within one table of modes. "
+    "Slow checks run in a library's usual mode only, and what they find may hold for its others too.",
     "Work is processor time for one small problem, after compiling, at tolerances of 1e-3, 1e-6 and 1e-9. "
     "Much of it is the framework's overhead, so compare within a figure. Lower and further left is better.",
 )
@@ -41,10 +44,8 @@ NOTES = (
 
 def section(results: Results) -> Section:
     """Empty unless the runs verify two libraries or more."""
-    entries = [entry for entry in results.entries if entry.case and entry.seconds is None]
-    verified = {r.subject for run in results.runs if run.info.get("kind") == "verify" for r in run.records}
-    entries = [entry for entry in entries if entry.subject in verified]
-    offered = [entry for entry in entries if entry.check != "offered"]
+    verified = {r.case for run in results.runs if run.info.get("kind") == "verify" for r in run.records}
+    offered = [entry for entry in results.entries if entry.case in verified and entry.check != NOT_OFFERED]
     if len({entry.label for entry in offered if entry.subject not in BACKENDS}) < 2:
         return Section(TITLE)
     found = findings(offered)
@@ -59,31 +60,30 @@ def section(results: Results) -> Section:
     return Section(TITLE, NOTES, [*_work(offered)], tables, in_pairs=True)
 
 
-def _cell(entries: Sequence[Entry], cause: dict[int, Finding]) -> str:
-    found = {cause[id(entry)].number: cause[id(entry)] for entry in entries if entry.failed}
-    by_sign = grouped(
-        sorted(found.values(), key=lambda each: (KINDS.index(each.kind), each.number)),
-        lambda each: SIGNS[each.kind],
-    )
-    if by_sign:
+def _cell(entries: Sequence[Entry], cause: Causes) -> str:
+    found = {(cause[id(entry)].kind, cause[id(entry)].number) for entry in entries if entry.failed}
+    numbers = {kind: sorted(number for each, number in found if each == kind) for kind in KINDS}
+    if found:
         return " ".join(
-            f"{sign} {', '.join(str(each.number) for each in same)}" for sign, same in by_sign.items()
+            f"{_signed(kind)} {', '.join(map(str, same))}" for kind, same in numbers.items() if same
         )
     if any(entry.passed for entry in entries):
         return PASSES
-    return (
-        CANNOT
-        if any(entry.verdict in (Verdict.REFUSED, Verdict.UNSUPPORTED) for entry in entries)
-        else UNCHECKED
-    )
+    declined = any(entry.verdict in (Verdict.REFUSED, Verdict.UNSUPPORTED) for entry in entries)
+    return CANNOT if declined else UNCHECKED
 
 
-def _cells(entries: Sequence[Entry], cause: dict[int, Finding], columns: Sequence[str]) -> dict[str, str]:
+def _signed(kind: str) -> str:
+    """The word stands beside the sign, which not every font has."""
+    return f"{SIGNS[kind]} {kind}"
+
+
+def _cells(entries: Sequence[Entry], cause: Causes, columns: Sequence[str]) -> dict[str, str]:
     by_property = grouped(entries, property_of)
     return {name: _cell(by_property.get(name, []), cause) for name in columns}
 
 
-def _libraries(results: Results, entries: Sequence[Entry], cause: dict[int, Finding]) -> Table:
+def _libraries(results: Results, entries: Sequence[Entry], cause: Causes) -> Table:
     versions = dict(
         zip(results.environments, (run.info.get("versions") or {} for run in results.runs), strict=True)
     )
@@ -101,14 +101,14 @@ def _libraries(results: Results, entries: Sequence[Entry], cause: dict[int, Find
             }
         )
     return Table(
-        "Libraries, over all their modes; each cannot run the kinds of problem that its row leaves out", rows
+        "Libraries, over all their modes; none can run a kind of problem that its row leaves out", rows
     )
 
 
-def _modes(construction: str, entries: Sequence[Entry], cause: dict[int, Finding]) -> Table:
+def _modes(construction: str, entries: Sequence[Entry], cause: Causes) -> Table:
     asked = {property_of(entry) for entry in entries}
     columns, rows = [name for name in (*PROPERTIES, *EXTRAS) if name in asked], []
-    for (label, mode), same in grouped(entries, lambda entry: (entry.label, entry.mode)).items():
+    for (label, mode), same in sorted(grouped(entries, lambda entry: (entry.label, entry.mode)).items()):
         row = {"Library": label, "Mode": mode or "default", **_cells(same, cause, columns)}
         for entry in same:
             if entry.check == "memory-steps" and entry.error:
@@ -122,7 +122,7 @@ def _finding_row(finding: Finding) -> dict[str, str]:
     return {
         "No.": str(finding.number),
         "Library": finding.subject,
-        "Kind": f"{SIGNS[finding.kind]} {finding.kind}",
+        "Kind": _signed(finding.kind),
         "Finding": finding.text,
         "Seen in": f"{counted(checks.total(), 'record')} of {counted(len(checks), 'check')}",
         "Script": finding.script or "none",
