@@ -37,10 +37,11 @@ class Backend(Protocol):
         Given `like`, the leaves come in its order, and any other nesting raises `ValueError`.
         """
 
-    def rounding_unit(self, like: Array) -> float:
+    def rounding_unit(self, like: Array, evaluate: Callable[[], Any] | None = None) -> float:
         """The machine epsilon of a user's function on `like`, under autocast and matrix precision settings.
 
         Ask outside `detached`, and keep the answer for the backward pass, when the settings may differ.
+        `evaluate` calls the function, for a backend that must see which operations it uses.
         """
 
     def user_function(self, function: Map, example: Array) -> Map:

@@ -48,13 +48,13 @@ def is_array(value: object) -> bool:
 
 
 def tree_flatten(tree: Any, like: Any = None) -> tuple[list[Any], Callable[[list[Any]], Any]]:
-    structure = jax.tree.structure(tree if like is None else like)
+    structure: Any = jax.tree.structure(tree if like is None else like)
     return structure.flatten_up_to(tree), structure.unflatten
 
 
-def rounding_unit(like: Array) -> float:
+def rounding_unit(like: Array, evaluate: Callable[[], Any] | None = None) -> float:
     unit = float(jnp.finfo(like.dtype).eps)
-    precision = jax.config.jax_default_matmul_precision
+    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
     if like.dtype == np.float64 or jax.default_backend() == "cpu" or precision in ("highest", "float32"):
         return unit
     return max(unit, TF32_EPSILON if jax.default_backend() == "gpu" else float(jnp.finfo(jnp.bfloat16).eps))

@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
 
 from silva_bench.backends.base import TF32_EPSILON, Array
+from silva_bench.backends.torch_graphs import past_hooks
 
 T = TypeVar("T")
 HALF = (torch.float16, torch.bfloat16)
@@ -45,19 +47,33 @@ def undo_autocast(array: Array, like: Array) -> Array:
     return array.to(like.dtype) if array.dtype == _autocast_dtypes().get(array.device.type) else array
 
 
-def _float32_modes(device: str) -> list[str]:
+class _Convolutions(TorchFunctionMode):
+    """Notes whether an operation runs that cuDNN or oneDNN may round as a convolution."""
+
+    found = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.found |= getattr(func, "__name__", "").startswith(("conv", "lstm", "gru", "rnn"))
+        return func(*args, **(kwargs or {}))
+
+
+def _convolves(evaluate: Callable[[], Any]) -> bool:
+    with uncompiled(), past_hooks(), _Convolutions() as watch:
+        evaluate()
+    return watch.found
+
+
+def rounding_unit(like: Array, evaluate: Callable[[], Any] | None = None) -> float:
+    unit, device = torch.finfo(like.dtype).eps, like.device.type
+    if like.dtype == torch.float64:
+        return unit
     backends: Any = torch.backends
-    if device == "cuda":
-        return [backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision]
-    return [backends.mkldnn.matmul.fp32_precision, backends.mkldnn.conv.fp32_precision]
-
-
-def rounding_unit(like: Array) -> float:
-    units, device = [torch.finfo(like.dtype).eps], like.device.type
-    if like.dtype != torch.float64:
-        units.append(torch.finfo(_autocast_dtypes().get(device, like.dtype)).eps)
-        units += [_EPSILONS.get(mode, 0.0) for mode in _float32_modes(device)]
-    return max(units)
+    products, convolutions = (backends.cuda, backends.cudnn) if device == "cuda" else (backends.mkldnn,) * 2
+    autocast = torch.finfo(_autocast_dtypes().get(device, like.dtype)).eps
+    unit = max(unit, autocast, _EPSILONS.get(products.matmul.fp32_precision, 0.0))
+    # TF32 is cuDNN's default, and must not loosen the solves that never convolve.
+    convolved = _EPSILONS.get(convolutions.conv.fp32_precision, 0.0)
+    return convolved if convolved > unit and (evaluate is None or _convolves(evaluate)) else unit
 
 
 class _ProcessWide:

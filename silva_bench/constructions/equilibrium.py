@@ -41,8 +41,9 @@ def find_equilibrium(
     """Also returns what serves further linear solves at that point."""
     layout = NestedLayout(be, "z0", z0, config.anderson_batch_dims)
     start = layout.flatten()
-    step = be.user_function(layout.on_rows("the transition's value", f), start)
-    options = config.forward_options(be.rounding_unit(layout.leaves[0]))
+    on_rows = layout.on_rows("the transition's value", f)
+    step = be.user_function(on_rows, start)
+    options = config.forward_options(be.rounding_unit(layout.leaves[0], lambda: on_rows(start * 1)))
     supervisor = config.supervisor("forward", precision_advice(be, options.rounding_unit, start) + REMEDY)
     if not len(start):
         z, outcome, hints = step(start), no_rows(be), Hints()

@@ -19,7 +19,7 @@ CALLED = [
 def test_a_public_name_documents_each_argument(on, name):
     public = getattr(on.api, name)
     parameters = inspect.signature(public).parameters
-    documented = public.__doc__.partition("Args:")[2].partition("\n\n")[0]
+    documented = inspect.cleandoc(public.__doc__).partition("Args:")[2].partition("\n\n")[0]
     assert [argument for argument in parameters if f"\n    {argument}: " not in documented] == []
     assert pickle.loads(pickle.dumps(public)) is public
 

@@ -185,6 +185,29 @@ def test_a_failure_in_half_precision_says_so():
         solve(lambda z: z + 1, torch.zeros(2), max_iter=20)
 
 
+@pytest.fixture
+def tf32_convolutions():
+    settings = torch.backends.mkldnn.conv
+    before, settings.fp32_precision = settings.fp32_precision, "tf32"
+    yield
+    settings.fp32_precision = before
+
+
+def test_tf32_raises_the_floor_only_of_a_function_that_convolves(tf32_convolutions):
+    cell, x = nn.Conv1d(4, 4, 3, padding=1), torch.randn(2, 4, 16)
+
+    def rounded(z):
+        # The ten bits that TF32 keeps, which most CPUs do not drop.
+        return torch.tanh(cell(z.half().float()) + x)
+
+    with torch.no_grad():
+        assert_close(
+            solve(rounded, 0 * x), iterate(lambda z: torch.tanh(cell(z) + x), 0 * x), atol=4e-3, rtol=0
+        )
+    assert torch_ops.rounding_unit(x, lambda: rounded(x)) == 2**-10
+    assert torch_ops.rounding_unit(x, lambda: x @ x.mT) == torch.finfo(x.dtype).eps
+
+
 def rollout(rate, **options):
     layer = sb.SILVAImplicitDAEStep("gauss-2", **options)
     return layer.rollout(rate.new_ones(4, 1), None, [0, 0.1, 0.2], lambda y, z: rate * y).differential[
