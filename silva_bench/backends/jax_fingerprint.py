@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
@@ -20,7 +21,9 @@ def of_value(value: Any) -> tuple[Any, ...]:
         return of_program(value)
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         plain = (
-            jax.random.key_data(value) if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) else value
+            jax.random.key_data(jnp.asarray(value))
+            if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+            else value
         )
         return value.dtype, value.shape, hashlib.blake2b(np.asarray(plain).tobytes()).digest()
     if isinstance(value, tuple | list):
