@@ -69,7 +69,7 @@ class Secant(NamedTuple):
     unchanged: Array
     """Whether the residual changed by no more than its rounding."""
     level: Array
-    """The residual in multiples of its rounding."""
+    """The residual as a share of the scale."""
 
 
 def secant(rows: Rows, earlier: State, x: Array, residual: Array, scale: Array) -> Secant:
@@ -79,16 +79,16 @@ def secant(rows: Rows, earlier: State, x: Array, residual: Array, scale: Array) 
     weight = (abs(residual) + eps * abs(earlier.residual)) / scale
     largest = be.constant(rows.max(be.to_control(xp.max(weight, axis=1)))[:, None], x)
     weight = (weight / largest) ** 2 / scale
-    moved, change, size, left = (
+    moved, change, size, left, whole = (
         rows.sum(be.to_control(xp.sum(weight * abs(part), axis=1)))
-        for part in (x - earlier.x, residual - earlier.residual, x, residual)
+        for part in (x - earlier.x, residual - earlier.residual, x, residual, scale)
     )
     rounding = eps * size
     condition, unchanged = moved / (change + rounding), ~(change > RESOLVED * rounding)
     # A change that is lost in rounding only bounds the condition from below.
     remembered = FADING * be.control.minimum(earlier.condition, LARGEST_REMEMBERED)
     condition = be.control.fmax(condition, be.control.where(unchanged, earlier.condition, remembered))
-    return Secant(condition, unchanged, left / rounding)
+    return Secant(condition, unchanged, left / whole)
 
 
 def is_flat(

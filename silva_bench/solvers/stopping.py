@@ -98,11 +98,14 @@ class FixedPoint:
         return norm <= self.be.control.maximum(self.allowed(size), self.stalled_floor * size)
 
     def terms(self, x: Array, residual: Array, turn: Array) -> Array:
-        """The size of each entry's terms, raised until its rounding reaches what counts as zero."""
+        """The size of each entry's terms, never zero."""
+        return entry_terms(self.be, self.f, x, x + residual, turn, self.rounding_unit) + self._least_terms(x)
+
+    def _least_terms(self, x: Array) -> Array:
+        """Those whose rounding is what counts as zero."""
         xp = self.be.xp
         zero = NEGLIGIBLE * xp.max(abs(x), axis=1, keepdims=True) + xp.finfo(x.dtype).smallest_normal
-        least = zero / self.eps + self.tol / ENTRY_FLOOR * abs(self.start)
-        return entry_terms(self.be, self.f, x, x + residual, turn, self.rounding_unit) + least
+        return zero / self.eps + self.tol / ENTRY_FLOOR * abs(self.start)
 
     def begin(self) -> State:
         """The state at the start, where only an exact root is accepted: one point cannot show a drift."""
@@ -153,27 +156,22 @@ class FixedPoint:
         be, xp, control = self.be, self.be.xp, self.be.control
         x, residual, norm, size, small, stalled = point
         scale = column(be, size + xp.finfo(x.dtype).smallest_normal / self.eps, x)
-        if not self.by_entry:
-            terms = abs(x) + self.eps * scale
-        else:
+        if self.by_entry:
             probed = small | stalled
             terms = be.cond(probed.any(), lambda: self.terms(x, residual, earlier.spent), lambda: abs(x))
             scale = be.select(probed, terms, xp.broadcast_to(scale, x.shape))
-
+        else:
+            terms = abs(x) + self.eps * scale
         condition, unchanged, level = secant(self.rows, earlier, x, residual, scale)
+
+        relative = ratio(be, norm, control.maximum(size, self.eps * self.scale))
         entry_ratio = aim = 0 * norm
         if self.by_entry:
-            share = column(be, ENTRY_ERROR * self.tol / control.fmax(condition, LEAST_CONDITION), x)
-            entry_ratio = self._entry_ratio(residual, share * abs(x), scale)
-            # A large condition makes a large error of the floor, so steps go on below it while they help.
-            depth = column(be, control.clip(condition / FAST_CONDITION, 1, DEEPEST), x)
-            aim = self._entry_ratio(residual, share * abs(x), scale / depth)
-
-        size = control.maximum(size, self.eps * self.scale)
-        relative = control.maximum(ratio(be, norm, size), ENTRY_FLOOR * self.eps * entry_ratio * small)
-        error = control.where(condition > FAST_CONDITION, condition * relative, 0)
+            entry_ratio, aim = self._entry_errors(point, scale, condition, relative)
+        worst = control.maximum(relative, ENTRY_FLOOR * self.eps * entry_ratio * small)
+        error = control.where(condition > FAST_CONDITION, condition * worst, 0)
         # A residual that stays the same, well above its rounding, is a drift at constant speed.
-        steady = unchanged & (self.eps * level > self.stalled_floor) & (norm > self.eps * size)
+        steady = unchanged & (level > 2 * self.stalled_floor) & (relative > self.eps)
         drift_ratio = control.fmax(error / LARGEST_ERROR, 2 * steady.astype(norm.dtype))
 
         at_floor = small & (ROUNDING_FLOOR * self.eps * entry_ratio <= self.stalled_floor)
@@ -185,11 +183,28 @@ class FixedPoint:
                 self._entry_ratio(residual, noise, STALLED_FLOOR / ENTRY_FLOOR * terms) <= 1
             )
 
-        at_floor = (at_floor | be.cond(unexplained.any(), within_noise, lambda: unexplained)) & (
-            drift_ratio <= 1
+        at_floor = (at_floor & (drift_ratio <= 1)) | be.cond(
+            unexplained.any(), within_noise, lambda: unexplained
         )
         drifting = small & (condition > self.largest_condition)
-        return CloserLook(control.maximum(aim, drift_ratio), at_floor, condition, drifting)
+        return CloserLook(
+            control.maximum(aim, drift_ratio), at_floor & (error <= LARGEST_ERROR), condition, drifting
+        )
+
+    def _entry_errors(
+        self, point: Candidate, terms: Array, condition: Array, relative: Array
+    ) -> tuple[Array, Array]:
+        """The worst entry's error ratio, and a stricter one to aim for while steps still help."""
+        be, control, x = self.be, self.be.control, point.x
+        allowed = column(be, ENTRY_ERROR * self.tol / control.fmax(condition, LEAST_CONDITION), x) * abs(x)
+        # An entry inherits the error of its terms, however small its own residual happens to be.
+        inherited = column(be, relative, x) * (terms - self._least_terms(x))
+        entry_ratio = self._entry_ratio(be.xp.maximum(abs(point.residual), inherited), allowed, terms)
+        # A large condition makes a large error even of the floor.
+        depth = column(be, control.clip(condition / FAST_CONDITION, 1, DEEPEST), x)
+        return entry_ratio, control.maximum(
+            entry_ratio, self._entry_ratio(point.residual, allowed, terms / depth)
+        )
 
     def _entry_ratio(self, residual: Array, allowed: Array, terms: Array) -> Array:
         """The worst entry's residual over what it is `allowed`, or over the rounding of its `terms`."""

@@ -1,6 +1,7 @@
 """The default solver against plain iteration, a float64 Newton step, and the same row solved alone.
 
-The tests run a short form. `python tests/core/test_differential_search.py [ROWS] [SEED]` runs the long one.
+The tests run a short form. `python tests/core/test_differential_search.py [ROWS] [SEED] [ALONE]` runs the
+long one, in which ALONE rows of each batch are also solved by themselves.
 """
 
 import sys
@@ -207,7 +208,13 @@ def search(rows, first_seed=100, alone=BATCH):
     for family in FAMILIES:
         for dtype in (torch.float32, torch.float64):
             seeds = range(first_seed, first_seed - -rows // (2 * len(FAMILIES) * BATCH))
-            counts = sum((examine(family, seed, dtype, alone=alone) for seed in seeds), Counter())
+            counts = Counter()
+            for seed in seeds:
+                # A rootless row spends its whole budget, and has no answer to differ in.
+                found = examine(family, seed, dtype, alone=min(alone, 1) if family is rootless else alone)
+                counts += found
+                if complaints(found):
+                    print(f"  seed {seed}: {complaints(found)}")
             print(family.__name__, dtype, dict(counts), flush=True)
             total += counts
     print("all", dict(total))

@@ -125,6 +125,25 @@ def test_its_own_answer_costs_no_iteration(on_torch, solver):
     assert again.converged.all() and not again.iterations.any() and (again.z == first.z).all()
 
 
+def test_a_row_that_rounding_keeps_on_a_tiny_cycle_stays_at_its_stable_root(on_torch):
+    rng = np.random.default_rng(0)
+    rotation = np.linalg.qr(rng.normal(size=(8, 8)))[0]
+    weight, x = (
+        rotation * [1.2, -1.1, -1.05, 0.5, 0.3, 0.1, -0.2, -0.9] @ rotation.T,
+        rng.normal(size=(64, 8)) / 50,
+    )
+
+    def cell(xp, z, w, x):
+        return xp.tanh(z @ w + x)
+
+    limit = 0 * x
+    for _ in range(3000):
+        limit = cell(np, limit, weight, x)
+    solved = abs(cell(np, limit, weight, x) - limit).max(1) < 1e-12
+    assert solved.sum() > 20
+    assert_allclose(solve(on_torch, cell, 0 * x, weight, x).z[solved], limit[solved], atol=1e-8)
+
+
 def test_a_row_is_not_excused_by_its_neighbours_rounding(on):
     def cycling(xp, z, level, jump):
         return level + xp.where(z > level, -jump, jump)
