@@ -14,6 +14,7 @@ from silva_bench.usercode.projections import Distance, Projections
 from silva_bench.usercode.result import worst_verdict
 
 MAX_GROUPS = 32
+"""More blocks are pooled, unless the true gradient is known."""
 # Shares of a term's whole gradient. A smaller block is accused, or cleared, as if it were this large.
 _SHARE_TO_FAIL, _SHARE_TO_PASS = 1e-3, 0.03
 _SAFETY = 3
@@ -76,8 +77,10 @@ class Comparison:
         self._lengths = {name: _length(size * claimed[name]) for name, size in sizes.items()}
         self._whole = _length(list(self._lengths.values()))
         self._unit = max(_SHARE_TO_PASS * self._whole, min(self._lengths.values()))
-        pooled = np.array_split(np.array(list(sizes)), min(len(sizes), MAX_GROUPS))
-        self._groups = [tuple(group.tolist()) for group in pooled]
+
+    def _groups(self, most: int) -> list[tuple[str, ...]]:
+        pooled = np.array_split(np.array(list(self._sizes)), min(len(self._sizes), most))
+        return [tuple(group.tolist()) for group in pooled]
 
     def _project(self, sizes: Blocks, length: float) -> Projections:
         return Projections(self._probe, sizes, self._claimed, self._accuracy * length / 30, self._rng)
@@ -121,7 +124,8 @@ class Comparison:
         found = self._balanced
         doubt = found.distance(found.scaled(exact)).estimate
         error, cosine = _summary([_sums(self._claimed[name], exact[name]) for name in exact])
-        blocks = [self._exact_block(group, exact, doubt) for group in self._groups]
+        groups = self._groups(MAX_GROUPS if exact is self._claimed else len(exact))
+        blocks = [self._exact_block(group, exact, doubt) for group in groups]
         if exact is self._claimed:
             error = doubt / _length(found.claimed)
             blocks = [block._replace(error=error * block.true_length) for block in blocks]
@@ -146,13 +150,13 @@ class Comparison:
             max(_SHARE_TO_PASS * whole, floor),
         )
 
-    def measure(self, candidate: Blocks | None, floor: float) -> Measurement:
+    def measure(self, candidate: Blocks | None, floor: float, groups: int) -> Measurement:
         """`candidate` may be right in some blocks or all. No gradient counts as smaller than `floor`."""
         if candidate is not None and self.confirms(candidate):
             return self.against(candidate, floor)
         blocks, sums, exact = [], [], candidate
         estimated: list[str] = []
-        for group in self._groups:
+        for group in self._groups(groups):
             length = max(
                 _length([self._lengths[name] for name in group]), _SHARE_TO_PASS * self._whole, floor
             )

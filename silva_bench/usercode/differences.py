@@ -67,12 +67,12 @@ class LossProbe:
         return change
 
     def curvature(self, direction: Blocks) -> float:
-        """The smaller of two estimates, since a jump in the loss would pass for a large one."""
+        """Zero unless two steps agree on it: jumps, kinks and noise would pass for a large one."""
         steps = (self._first_step**0.5, self._first_step**0.5 / _STEP_RATIO)
         found = [
             abs(self.change(direction, step) + self.change(direction, -step)) / step**2 for step in steps
         ]
-        return float(np.nan_to_num(np.min(found), posinf=0))
+        return float(min(found)) if np.max(found) < 2 * np.min(found) else 0.0
 
     def slope(self, direction: Blocks, claim: float, accuracy: float) -> Slope:
         """Try other steps until the uncertainty is below `accuracy`, or small beside the gap from `claim`."""

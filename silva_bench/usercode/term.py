@@ -11,13 +11,17 @@ from silva_bench.frameworks.models import Blocks, BoundLoss, IdealModel, NoEquil
 from silva_bench.frameworks.models.base import FLOAT64_EPS, distance
 from silva_bench.records import Verdict
 from silva_bench.usercode import diagnosis
-from silva_bench.usercode.comparison import Comparison, Measurement
+from silva_bench.usercode.comparison import MAX_GROUPS, Comparison, Measurement
 from silva_bench.usercode.diagnosis import Diagnosis
 from silva_bench.usercode.differences import LossProbe, entry_sizes
 
 T = TypeVar("T")
 
 FLOAT32_RTOL, FLOAT64_RTOL = 1e-2, 2e-5
+_GROUPS_WITH_SOLVES = 16
+"""Differences of the ideal model cost a solve each, so they are taken in fewer groups of blocks."""
+_GROUPS_WITHOUT_ROOT = 3
+"""Where no equilibrium exists, the error's place says little, and the loss is costly to difference."""
 _REPEATABLE = 1e3
 """Roundings by which two identical calls may differ, as sums on a GPU do."""
 
@@ -103,7 +107,8 @@ class Term:
         return other if nearer or verdict is Verdict.INCONCLUSIVE else ideal
 
     def _against_computed(self, computed: Comparison, otherwise: Diagnosis | None = None) -> Finding:
-        found = computed.measure(self._float64_gradient, self._floor)
+        groups = _GROUPS_WITHOUT_ROOT if otherwise else MAX_GROUPS
+        found = computed.measure(self._float64_gradient, self._floor, groups)
         if found.exact is not None:
             return Finding(found, diagnosis.rounding(self._loss.half_precision))
         return Finding(found, otherwise or (diagnosis.STALE if found.has_idle_block() else diagnosis.FAULT))
@@ -128,7 +133,7 @@ class Term:
         candidate = self._attempt("backwards from exact roots", ideal.gradient)
         probe = self._probe(ideal.value, resolution=max(tol / 100, FLOAT64_EPS))
         self._ideal_is_near = bool(np.isclose(probe.centre, self._computed.centre, rtol=0.1, atol=0))
-        found = self._compare(probe).measure(candidate, self._floor)
+        found = self._compare(probe).measure(candidate, self._floor, _GROUPS_WITH_SOLVES)
         if found.overall(self.rtol) is not Verdict.FAIL:
             return Finding(found)
         self._show(f"the cause of the error in {self.name}")

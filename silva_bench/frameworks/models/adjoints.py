@@ -15,7 +15,7 @@ WithSeries = Callable[[Sequence[int | None], float], Blocks]
 _MATCH = 0.05
 """A series explains a gradient if it leaves less than this share of its error."""
 _LONGEST_GUESS = 12
-_SLOWEST_RATE = 1 / 50
+_SLOWEST_RATE = 1 / 300
 """An adjoint iteration whose steps are below this share of the error has converged, to the wrong answer."""
 
 
@@ -27,6 +27,8 @@ class SeenBackward(NamedTuple):
     products: Sequence[Sequence[np.ndarray]]
     """The products with the Jacobian that were seen, in order."""
     tests_convergence: bool
+    without_jacobian: Blocks
+    """The same pass with those products set to zero."""
 
 
 def classify_backward(seen: SeenBackward, exact: Blocks, with_series: WithSeries) -> Cause:
@@ -56,9 +58,14 @@ def classify_backward(seen: SeenBackward, exact: Blocks, with_series: WithSeries
     size = distance(exact, {name: 0 * block for name, block in exact.items()})
     if max(_last_change(products) for products in seen.products if products) < _SLOWEST_RATE * error / size:
         return Cause.FAULT
-    # No solver that is merely cut short does much worse than plain iteration with as many products.
-    plain = with_series([max(count - 1, 1) if count else None for count in counts], 1.0)
-    return Cause.ADJOINT_SOLVE if error < 5 * distance(plain, exact) else Cause.FAULT
+    # No solver that is merely cut short does much worse than a quarter as many plain steps.
+    plain = with_series([count // 4 + 1 if count else None for count in counts], 1.0)
+    if error > 5 * distance(plain, exact):
+        return Cause.FAULT
+    # Without a Jacobian any solver is exact at once, so an error that remains is in the hook around it.
+    jfb, zeroed = with_series([1] * len(counts), 1.0), seen.without_jacobian
+    remains = min(distance(zeroed, jfb), distance(zeroed, seen.gradient)) > error / 4
+    return Cause.FAULT if remains else Cause.ADJOINT_SOLVE
 
 
 def _last_change(products: Sequence[np.ndarray]) -> float:

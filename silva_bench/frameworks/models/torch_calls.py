@@ -14,11 +14,12 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from silva_bench.frameworks.models.transitions import Call, Path, Sample, Transition, recognise
+from silva_bench.frameworks.models.transitions import Call, Path, Sample, Transition, innermost, recognise
 
 _SAMPLED_ENTRIES = 256
 _LONGEST_CONTAINER = 64
 """A longer list is data or a log, not a state."""
+_OUR_MACHINERY = tuple(f"silva_bench.{name}" for name in ("frameworks", "solvers", "backends"))
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 Shapes = tuple[tuple[Path, torch.Size], ...]
@@ -179,7 +180,6 @@ class Search:
                 self._returns.append(site)
 
     def transitions(self) -> dict[Site, Found]:
-        """Of several that call one another, the innermost: the last step may skip the rest."""
         named = self._named is not None
         found = {
             site: transition
@@ -187,10 +187,7 @@ class Search:
             if (not named or (site.owner == id(self._named) and site.code.co_name == "forward"))
             and (transition := recognise(calls, named))
         }
-        chosen: list[Site] = []
-        for site in sorted(found, key=lambda site: (not found[site].fed_back, len(self._callees[site]))):
-            if not any(other in self._callees[site] or site in self._callees[other] for other in chosen):
-                chosen.append(site)
+        chosen = innermost(found, self._callees)
         return {
             site: Found(found[site], [self._last[site][path] for path in found[site].state])
             for site in chosen
@@ -207,5 +204,5 @@ def _may_be_transition(code: CodeType, module: str | None) -> bool:
     if package == "torch":
         return code.co_name == "forward"
     return package not in {"numpy", "scipy", *sys.stdlib_module_names} and not (module or "").startswith(
-        __package__
+        _OUR_MACHINERY
     )

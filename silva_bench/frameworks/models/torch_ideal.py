@@ -7,6 +7,7 @@ holds a root is connected to that root's implicit derivative, which bypasses the
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -228,12 +229,12 @@ class _Evaluation:
         transformed = torch._C._functorch.peek_interpreter_stack() is not None
         return bool(self.solves) and not transformed and getattr(func, "__name__", "") not in _NOT_ARITHMETIC
 
-    def watch_adjoint(self) -> None:
+    def watch_adjoint(self, zero_products: bool = False) -> None:
         """From now on, count the user's own products with the Jacobian, and see if a tolerance is tested."""
 
         def watched(value: Any) -> None:
             if getattr(value, "requires_grad", False) and (held := self._root_in(value)):
-                value.register_hook(lambda product: self._note(held[0], product))
+                value.register_hook(partial(self._on_product, held[0], zero_products and value.is_leaf))
 
         def intercept(func: Any, args: Any, kwargs: Any) -> Any:
             if self._outer_backward is not None and getattr(func, "__name__", "") in _READS_VALUE:
@@ -245,10 +246,13 @@ class _Evaluation:
 
         self.mode.intercept = intercept
 
-    def _note(self, solve: _Solve, product: Tensor | None) -> None:
-        if self._outer_backward is not None and not self.in_outer_backward() and product is not None:
-            with without_modes():
+    def _on_product(self, solve: _Solve, zero: bool, product: Tensor | None) -> Tensor | None:
+        if self._outer_backward is None or self.in_outer_backward() or product is None:
+            return None
+        with without_modes():
+            if product.any():
                 solve.products.setdefault(torch._C._current_graph_task_id(), sample(product).entries)
+            return 0 * product if zero else None
 
     def differentiating(self, term: Any) -> None:
         """Mark the backward pass that starts at `term`, to tell it from those nested in it."""
@@ -328,6 +332,9 @@ class TorchIdeal(IdealModel):
     def backward_cause(self, at_root: Blocks, confirmed: bool) -> Cause:
         if not confirmed:
             return Cause.FAULT
+        watch = partial(_Evaluation.watch_adjoint, zero_products=True)
+        with self._evaluated(self._model.blocks, watch) as (evaluation, term):
+            zeroed = self._model.pull_back(term, evaluation.mode) if any(self._products) else at_root
         with self._rerouted() as (evaluation, term):
             evaluation.mode.intercept = None
 
@@ -337,7 +344,7 @@ class TorchIdeal(IdealModel):
                 return self._model.pull_back(term, evaluation.mode)
 
             recorded = [solve.found.transition.recorded_steps for solve in evaluation.solves]
-            backward = SeenBackward(at_root, recorded, self._products, self._tests_convergence)
+            backward = SeenBackward(at_root, recorded, self._products, self._tests_convergence, zeroed)
             return classify_backward(backward, self._exact, with_series)
 
     def is_stable(self) -> bool:

@@ -1,12 +1,13 @@
 """Recognise a transition from a record of its calls: a function fed its own result again and again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+T = TypeVar("T")
 Path = tuple[Any, ...]
 """The indices and keys that lead to an array in nested arguments or results."""
 
@@ -14,6 +15,8 @@ _CONVERGED = 1 / 30
 """The fall in the residual that shows a solver at work, whatever its method."""
 _WARM_START = 0.05
 """A first relative residual this small means that the solve began at an earlier root."""
+_ROUNDING = 1e-5
+"""Residuals below this are all alike, as float32 leaves them."""
 _AT_REST = 5e-3
 """A function that changes its argument by less than this, at every call, may be a transition at its root."""
 
@@ -39,8 +42,6 @@ class Transition:
     """For each array of the new state, the argument that it replaces."""
     damping: float
     """The share of the way from a state to its image that the user's solver goes."""
-    fed_back: bool
-    """Whether a result was seen to become the next argument, which is surer than a falling residual."""
     residual: float
     starts_at_root: bool
     unrolled: bool
@@ -68,11 +69,13 @@ def recognise(calls: Sequence[Call], named: bool = False) -> Transition | None:
     ends = [index for index, goes_on in enumerate([*same, False]) if not goes_on]
     moves = {index: points[index + 1] - points[index] for index in np.flatnonzero(same).tolist()}
     shares = {index: share for index, move in moves.items() if (share := _share(move, changes[index]))}
-    # From a zero state, the first step of z + g(z) looks like one of g.
-    fed_back = any(points[index].any() or sizes[ends[0]] < sizes[0] / 2 for index in shares)
     first_solve = [float(np.linalg.norm(moves[index])) for index in range(ends[0]) if moves[index].any()]
+    # One step can fit by accident: from a zero state, the first of z + g(z) looks like one of g.
+    fed_back = len(shares) >= max(2, len(moves) / 2) or bool(shares and sizes[ends[0]] < sizes[0] / 2)
     recorded = [any(call.results[path].has_graph for path in state) for call in calls]
-    iterates = len(calls) >= 3 and (fed_back or _converges(sizes[: ends[0] + 1], first_solve))
+    iterates = (len(calls) >= 3 and fed_back) or _converges(
+        residuals[: ends[0] + 1], sizes[: ends[0] + 1], first_solve
+    )
     # From the root of the last training step, a solver tests its start and stops.
     rests = residuals.max() < _AT_REST and recorded[-1] and not recorded[0]
     if not named and not ((iterates or rests) and 2 * sum(same) >= len(same)):
@@ -83,7 +86,6 @@ def recognise(calls: Sequence[Call], named: bool = False) -> Transition | None:
     return Transition(
         state,
         damping=1.0 if abs(damping - 1) < 1e-2 else damping,
-        fed_back=fed_back,
         residual=float(residuals[ends].max()),
         starts_at_root=bool(residuals[0] < _WARM_START),
         unrolled=all(recorded) and all(chained[index + 1] for index in moves),
@@ -146,11 +148,24 @@ def _share(move: np.ndarray, change: np.ndarray) -> float | None:
     )
 
 
-def _converges(residuals: np.ndarray, steps: Sequence[float]) -> bool:
+def _converges(residuals: np.ndarray, sizes: np.ndarray, steps: Sequence[float]) -> bool:
     """A part of a transition also settles, but there the residual stays while the steps vanish."""
-    return (
-        len(steps) >= 2
-        and residuals[-1] < _CONVERGED * residuals.max()
-        and steps[-1] < max(steps) / 2
-        and residuals[-1] < 3 * max(steps[-2:])
-    )
+    if not steps or not (
+        0 < sizes.max() and sizes[-1] < _CONVERGED * sizes.max() and sizes[-1] < 3 * max(steps[-2:])
+    ):
+        return False
+    # A layer that replays a record of its transition calls the function itself only at the start and the end.
+    return steps[-1] < max(steps) / 2 or (len(steps) <= 3 and residuals[-1] < _AT_REST)
+
+
+def innermost(found: Mapping[T, Transition], callees: Mapping[T, set[T]]) -> list[T]:
+    """Of transitions that call one another, the innermost: the last, differentiated step may skip the rest."""
+
+    def is_part(inner: T) -> bool:
+        """Such as the denoiser in a proximal step, which is not at rest where the whole step is."""
+        callers = (found[outer] for outer in found if inner in callees[outer])
+        step = found[inner].residual * found[inner].damping
+        return any(step > 3 * outer.residual * outer.damping + _ROUNDING for outer in callers)
+
+    whole = {key for key in found if not is_part(key)}
+    return [key for key in found if key in whole and not (callees[key] - {key}) & whole]
