@@ -53,7 +53,7 @@ def classify_backward(seen: SeenBackward, exact: Blocks, with_series: WithSeries
     if not any(counts):
         # Products that are written by hand cannot be counted.
         if any(misfit([length] * len(counts)) < _MATCH for length in range(2, _LONGEST_GUESS)):
-            return Cause.ADJOINT_SOLVE if seen.tests_convergence else Cause.APPROXIMATION
+            return Cause.APPROXIMATION
         return Cause.FAULT
     size = distance(exact, {name: 0 * block for name, block in exact.items()})
     if max(_last_change(products) for products in seen.products if products) < _SLOWEST_RATE * error / size:

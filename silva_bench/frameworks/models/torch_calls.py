@@ -19,7 +19,7 @@ from silva_bench.frameworks.models.transitions import Call, Path, Sample, Transi
 _SAMPLED_ENTRIES = 256
 _LONGEST_CONTAINER = 64
 """A longer list is data or a log, not a state."""
-_OUR_MACHINERY = tuple(f"silva_bench.{name}" for name in ("frameworks", "solvers", "backends"))
+OUR_MACHINERY = tuple(f"silva_bench.{name}" for name in ("frameworks", "solvers", "backends"))
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 Shapes = tuple[tuple[Path, torch.Size], ...]
@@ -139,6 +139,8 @@ def site_of(invocation: Invocation, results: Mapping[Path, Tensor], modules: Map
 class Found(NamedTuple):
     transition: Transition
     last_state: Sequence[Tensor]
+    unrolled: bool = False
+    """Whether autodiff goes back through the whole iteration."""
 
 
 class Search:
@@ -148,6 +150,7 @@ class Search:
         self.modules, self._named = modules, named
         self._calls: dict[Site, list[Call]] = defaultdict(list)
         self._last: dict[Site, dict[Path, Tensor]] = {}
+        self._first_nodes: dict[Site, set[Any]] = {}
         self._returns: list[Site] = []
         self._callees: dict[Site, set[Site]] = defaultdict(set)
 
@@ -175,7 +178,8 @@ class Search:
                 self._calls[site].append(
                     Call(arguments, numbers, {path: sample(x) for path, x in fitting.items()})
                 )
-                self._last[site] = {path: tensor.detach() for path, tensor in fitting.items()}
+                self._last[site] = fitting
+                self._first_nodes.setdefault(site, {x.grad_fn for x in fitting.values()} - {None})
                 self._callees[site].update(self._returns[began:])
                 self._returns.append(site)
 
@@ -187,11 +191,23 @@ class Search:
             if (not named or (site.owner == id(self._named) and site.code.co_name == "forward"))
             and (transition := recognise(calls, named))
         }
-        chosen = innermost(found, self._callees)
-        return {
-            site: Found(found[site], [self._last[site][path] for path in found[site].state])
-            for site in chosen
-        }
+        return {site: self._found(site, found[site]) for site in innermost(found, self._callees)}
+
+    def _found(self, site: Site, transition: Transition) -> Found:
+        last = [self._last[site][path] for path in transition.state]
+        unrolled = transition.calls > 1 and not self._first_nodes[site].isdisjoint(graph_of(*last))
+        return Found(transition, [tensor.detach() for tensor in last], unrolled)
+
+
+def graph_of(*tensors: Tensor) -> set[Any]:
+    """The nodes of the autograd graph behind `tensors`."""
+    seen: set[Any] = {None}
+    pending: list[Any] = [tensor.grad_fn for tensor in tensors]
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            pending += [parent for parent, _ in node.next_functions]
+    return seen - {None}
 
 
 @cache
@@ -204,5 +220,5 @@ def _may_be_transition(code: CodeType, module: str | None) -> bool:
     if package == "torch":
         return code.co_name == "forward"
     return package not in {"numpy", "scipy", *sys.stdlib_module_names} and not (module or "").startswith(
-        _OUR_MACHINERY
+        OUR_MACHINERY
     )

@@ -42,7 +42,8 @@ _NOT_ARITHMETIC = {
     "size",
     "dim",
 }
-_READS_VALUE = {"__bool__", "__float__", "item", "numpy", "tolist"}
+_COMPARES = {"lt", "le", "gt", "ge", "__lt__", "__le__", "__gt__", "__ge__", "__float__", "item", "numpy"}
+"""What a test of convergence does to a residual."""
 
 
 class Model(Protocol):
@@ -237,8 +238,8 @@ class _Evaluation:
                 value.register_hook(partial(self._on_product, held[0], zero_products and value.is_leaf))
 
         def intercept(func: Any, args: Any, kwargs: Any) -> Any:
-            if self._outer_backward is not None and getattr(func, "__name__", "") in _READS_VALUE:
-                self.tests_convergence = True
+            if any(solve.products for solve in self.solves) and getattr(func, "__name__", "") in _COMPARES:
+                self.tests_convergence |= args[0].is_floating_point()
             if torch.is_grad_enabled() and self._reads_values(func):
                 with without_modes():
                     map_nested(watched, (args, kwargs))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from silva_bench.frameworks.models.torch_calls import Found, sample, tensors_in
+from silva_bench.frameworks.models.torch_calls import OUR_MACHINERY, Found, sample, tensors_in
 from silva_bench.frameworks.models.torch_float64 import Float64, map_nested, without_modes
 from silva_bench.frameworks.models.torch_ideal import Report
 from silva_bench.frameworks.models.transitions import Call, Sample, recognise
@@ -37,7 +37,7 @@ class Loop(NamedTuple):
 
 def _place(func: Any) -> Place:
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("torch.", __package__)):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("torch.", *OUR_MACHINERY)):
         frame = frame.f_back
     return frame.f_code, frame.f_lasti, func
 
@@ -125,13 +125,10 @@ def find_loops(mode: Float64, evaluate: Callable[[], Any]) -> dict[Place, Loop]:
             log[first + 1 : second + 1],
             (log[at].result for at in (first, second, third)),
         )
-        if not torch.equal(state, image) and torch.allclose(
-            _as_function(body, start)(state.clone()), image, 1e-12, 0
-        ):
-            transition = recognise(calls, named=True)
-            if transition and not transition.unrolled:
-                loops[place] = Loop(Found(transition, [latest[place]]), len(body))
-                taken.update(range(first, third))
+        repeats = torch.allclose(_as_function(body, start)(state.clone()), image, rtol=1e-12, atol=0)
+        if repeats and not torch.equal(state, image) and (transition := recognise(calls, named=True)):
+            loops[place] = Loop(Found(transition, [latest[place]]), len(body))
+            taken.update(range(first, third))
     return loops
 
 

@@ -22,7 +22,14 @@ from silva_bench.frameworks.models.base import (
     named_terms,
     require_checkable,
 )
-from silva_bench.frameworks.models.torch_calls import Invocation, Search, site_of, tensors_in, watching
+from silva_bench.frameworks.models.torch_calls import (
+    Invocation,
+    Search,
+    graph_of,
+    site_of,
+    tensors_in,
+    watching,
+)
 from silva_bench.frameworks.models.torch_float64 import Float64, Habits, without_modes
 from silva_bench.frameworks.models.torch_ideal import Report, TorchIdeal
 from silva_bench.frameworks.models.torch_loops import Loop, Place, find_loops, watch_loops
@@ -62,16 +69,17 @@ class _TorchLoss(BoundLoss):
     ) -> None:
         self._loss, self._params, self._tensors, self._state = loss, params, tensors, state
         self.blocks = {name: _to_numpy(tensor) for name, tensor in tensors.items()}
-        self._habits, self._search = Habits(), Search(dict(state.modules), named)
+        self._habits, self._modules = Habits(), dict(state.modules)
+        search = Search(self._modules, named)
         self._load(self.blocks, float64=False)
-        with _eager(), state.discovering(), self._habits, self._search.watch():
+        with _eager(), state.discovering(), self._habits, search.watch():
             found = loss(params)
         self.values = {name: _to_numpy(term) for name, term in named_terms(found).items()}
         self.half_precision, self.differentiates = self._habits.half_precision, self._habits.differentiates
-        found = self._search.transitions()
+        found = search.transitions()
         if named is not None and not found:
             raise InputError("transition is never called with a state that has the shapes of its result")
-        self._transitions = {site: each for site, each in found.items() if not each.transition.unrolled}
+        self._transitions = {site: each for site, each in found.items() if not each.unrolled}
         self.starts_at_root = any(each.transition.starts_at_root for each in self._transitions.values())
 
     def _load(self, blocks: Blocks, float64: bool) -> Twins:
@@ -121,9 +129,11 @@ class _TorchLoss(BoundLoss):
             if not getattr(term, "requires_grad", False):
                 return gradient
             start, seed = get_gradient_edge(term), torch.full_like(term, cotangent)
+            # A reentrant checkpoint refuses `autograd.grad`.
+            reentrant = any(node.name() == "CheckpointFunctionBackward" for node in graph_of(term))
             ends = [get_gradient_edge(leaf) for _, leaf in leaves]
         # Given edges, not tensors, autograd keeps the mode on in the user's hooks and backward methods.
-        if _has_reentrant_checkpoint(start.node):
+        if reentrant:
             torch.autograd.backward([start], [seed], retain_graph=True)
             found: Sequence[Tensor | None] = [None] * len(leaves)
         else:
@@ -161,7 +171,7 @@ class _TorchLoss(BoundLoss):
         def returned(invocation: Invocation, _: Any, result: Any) -> None:
             with torch._C.DisableTorchFunction():
                 results, arguments = dict(tensors_in(result)), dict(tensors_in(invocation.arguments))
-                found = self._transitions.get(site_of(invocation, results, self._search.modules))
+                found = self._transitions.get(site_of(invocation, results, self._modules))
                 if found is None or not arguments.keys() >= set(found.transition.state.values()):
                     return
             paths = found.transition.state
@@ -182,18 +192,6 @@ class _TorchLoss(BoundLoss):
 def _eager() -> Any:
     """Compiled code hides its calls and operations. If the compiler was never imported, there is none."""
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else ExitStack()
-
-
-def _has_reentrant_checkpoint(start: Any) -> bool:
-    """It refuses `autograd.grad`."""
-    seen, pending = {None}, [start]
-    while pending:
-        if (node := pending.pop()) not in seen:
-            if node.name() == "CheckpointFunctionBackward":
-                return True
-            seen.add(node)
-            pending += [parent for parent, _ in node.next_functions]
-    return False
 
 
 def _differentiable(tensor: Tensor) -> Tensor:

@@ -15,6 +15,8 @@ _CONVERGED = 1 / 30
 """The fall in the residual that shows a solver at work, whatever its method."""
 _WARM_START = 0.05
 """A first relative residual this small means that the solve began at an earlier root."""
+_UNDAMPED = 1e-2
+"""A damping this near to 1 is rounding."""
 _ROUNDING = 1e-5
 """Residuals below this are all alike, as float32 leaves them."""
 _AT_REST = 5e-3
@@ -44,8 +46,6 @@ class Transition:
     """The share of the way from a state to its image that the user's solver goes."""
     residual: float
     starts_at_root: bool
-    unrolled: bool
-    """Whether autodiff records the whole iteration."""
     recorded_steps: int
     """How many of the last calls autodiff records."""
     calls: int
@@ -70,8 +70,10 @@ def recognise(calls: Sequence[Call], named: bool = False) -> Transition | None:
     moves = {index: points[index + 1] - points[index] for index in np.flatnonzero(same).tolist()}
     shares = {index: share for index, move in moves.items() if (share := _share(move, changes[index]))}
     first_solve = [float(np.linalg.norm(moves[index])) for index in range(ends[0]) if moves[index].any()]
-    # One step can fit by accident: from a zero state, the first of z + g(z) looks like one of g.
-    fed_back = len(shares) >= max(2, len(moves) / 2) or bool(shares and sizes[ends[0]] < sizes[0] / 2)
+    # One damped step can fit by accident.
+    exact = any(abs(share - 1) < _UNDAMPED for share in shares.values())
+    falls = residuals[ends[0]] < min(residuals[0], 1) / 2
+    fed_back = exact or len(shares) >= max(2, len(moves) / 2) or bool(shares and falls)
     recorded = [any(call.results[path].has_graph for path in state) for call in calls]
     iterates = (len(calls) >= 3 and fed_back) or _converges(
         residuals[: ends[0] + 1], sizes[: ends[0] + 1], first_solve
@@ -81,14 +83,12 @@ def recognise(calls: Sequence[Call], named: bool = False) -> Transition | None:
     if not named and not ((iterates or rests) and 2 * sum(same) >= len(same)):
         return None
 
-    chained = [any(call.arguments[path].has_graph for path in state.values()) for call in calls]
     damping = shares.get(0, 1.0)
     return Transition(
         state,
-        damping=1.0 if abs(damping - 1) < 1e-2 else damping,
+        damping=1.0 if abs(damping - 1) < _UNDAMPED else damping,
         residual=float(residuals[ends].max()),
         starts_at_root=bool(residuals[0] < _WARM_START),
-        unrolled=all(recorded) and all(chained[index + 1] for index in moves),
         recorded_steps=[*recorded[::-1], False].index(False),
         calls=len(calls),
     )
@@ -150,16 +150,16 @@ def _share(move: np.ndarray, change: np.ndarray) -> float | None:
 
 def _converges(residuals: np.ndarray, sizes: np.ndarray, steps: Sequence[float]) -> bool:
     """A part of a transition also settles, but there the residual stays while the steps vanish."""
-    if not steps or not (
-        0 < sizes.max() and sizes[-1] < _CONVERGED * sizes.max() and sizes[-1] < 3 * max(steps[-2:])
-    ):
+    if not steps or not (sizes[-1] < _CONVERGED * sizes.max() and sizes[-1] < 3 * max(steps[-2:])):
+        return False
+    if residuals[-1] > 10 * _CONVERGED:  # Only the arguments have shrunk, as in a solver's helpers.
         return False
     # A layer that replays a record of its transition calls the function itself only at the start and the end.
     return steps[-1] < max(steps) / 2 or (len(steps) <= 3 and residuals[-1] < _AT_REST)
 
 
 def innermost(found: Mapping[T, Transition], callees: Mapping[T, set[T]]) -> list[T]:
-    """Of transitions that call one another, the innermost: the last, differentiated step may skip the rest."""
+    """Of transitions that call one another, the innermost: the last step may skip the rest."""
 
     def is_part(inner: T) -> bool:
         """Such as the denoiser in a proximal step, which is not at rest where the whole step is."""
