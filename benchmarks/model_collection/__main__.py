@@ -7,7 +7,7 @@ import jax
 
 from silva_bench import check_gradient
 
-from . import on_jax, on_torch
+from . import held_out, on_jax, on_torch
 
 MOST_STEPS = 100
 """What a check may cost in training steps, where it finds a transition."""
@@ -20,9 +20,9 @@ def cpu_seconds(run):
 
 def main(words):
     shortfalls = 0
-    check_gradient(*on_torch.VARIANTS[2].prepared())  # imports are no part of a check's cost
+    check_gradient(*on_torch.VARIANTS[0].prepared())  # imports are no part of a check's cost
     print(f"{'variant':44} {'true':>8} {'.error':>8} {'verdict':12} {'cause':14} {'seconds':>7} {'steps':>6}")
-    for variant in (*on_torch.VARIANTS, *on_jax.VARIANTS):
+    for variant in (*on_torch.VARIANTS, *on_jax.VARIANTS, *held_out.VARIANTS):
         if words and not any(word in f"{variant.framework} {variant.name}" for word in words):
             continue
         true = variant.true_error()

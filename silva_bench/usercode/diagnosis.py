@@ -80,7 +80,8 @@ def diagnose(
         return FAULT
     if (cause is not Cause.APPROXIMATION or ideal.residual > LOOSE_SOLVE) and not ideal.is_stable():
         return no_equilibrium("the Jacobian's spectral radius at the root is above 1")
-    if cause is Cause.APPROXIMATION:
+    # If the residual is too small to matter so much, the backward reuses the solver's path, as SHINE does.
+    if cause is Cause.APPROXIMATION or (forward > 30 * ideal.residual**0.5 and forward > LOOSE_SOLVE):
         return APPROXIMATION
     if cause is Cause.ADJOINT_SOLVE and not forward > backward:
         return ADJOINT_SOLVE

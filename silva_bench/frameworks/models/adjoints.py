@@ -1,6 +1,7 @@
 """Tell from what a wrong backward pass does whether it is an approximation, a solve cut short or a fault."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -37,18 +38,19 @@ def classify_backward(seen: SeenBackward, exact: Blocks, with_series: WithSeries
     def misfit(lengths: Sequence[int | None], damping: float = 1.0) -> float:
         return distance(with_series(lengths, damping), seen.gradient) / error
 
+    def is_series(lengths: Sequence[int | None]) -> bool:
+        if misfit(lengths) < _MATCH:
+            return True
+        return minimize_scalar(partial(misfit, lengths), bounds=(0, 1), options={"xatol": 3e-3}).fun < _MATCH
+
     # An adjoint that tests a tolerance is meant to be exact; any other may be a truncated series.
     lengths = [
         (None if seen.tests_convergence else count + 1) if count else max(steps, 1)
         for steps, count in zip(seen.recorded_steps, counts, strict=True)
     ]
-    if any(lengths) and (
-        misfit(lengths) < _MATCH
-        or minimize_scalar(
-            lambda damping: misfit(lengths, damping), bounds=(0, 1), options={"xatol": 3e-3}
-        ).fun
-        < _MATCH
-    ):
+    # A last pass for the weights' gradient may have been counted as a product.
+    shorter = [length and length - bool(count) for length, count in zip(lengths, counts, strict=True)]
+    if any(lengths) and (is_series(lengths) or (shorter != lengths and is_series(shorter))):
         return Cause.APPROXIMATION
     if not any(counts):
         # Products that are written by hand cannot be counted.

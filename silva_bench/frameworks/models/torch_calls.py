@@ -162,10 +162,12 @@ class Search:
         )
 
     def _entered(self, invocation: Invocation) -> tuple[int, dict[Path, Sample]]:
+        # A weight is no state, although a weight norm returns nearly the one that it is given.
+        given = (
+            (path, x) for path, x in tensors_in(invocation.arguments) if not isinstance(x, torch.nn.Parameter)
+        )
         with _disable_current_modes():
-            return len(self._returns), {
-                path: sample(tensor) for path, tensor in tensors_in(invocation.arguments)
-            }
+            return len(self._returns), {path: sample(tensor) for path, tensor in given}
 
     def _returned(self, invocation: Invocation, entry: tuple[int, dict[Path, Sample]], result: Any) -> None:
         began, arguments = entry
@@ -219,6 +221,6 @@ def _may_be_transition(code: CodeType, module: str | None) -> bool:
     package = (module or "").partition(".")[0]
     if package == "torch":
         return code.co_name == "forward"
-    return package not in {"numpy", "scipy", *sys.stdlib_module_names} and not (module or "").startswith(
-        OUR_MACHINERY
-    )
+    return package not in {"numpy", "scipy", "array_api_compat", *sys.stdlib_module_names} and not (
+        module or ""
+    ).startswith(OUR_MACHINERY)

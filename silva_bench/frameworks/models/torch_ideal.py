@@ -29,6 +29,8 @@ Series = tuple[int, float]
 
 _SAME = 1e-9
 """The relative distance within which a tensor holds a root: far above rounding, and below any step taken."""
+_FAR = 0.1
+"""The relative distance beyond which a state is a solver's start, and not its result."""
 _ADJOINT_DIGITS = 1e4
 """The adjoint's tolerance over the root's, which is tighter because differences divide it by their step."""
 _NOT_ARITHMETIC = {
@@ -140,6 +142,9 @@ class _Evaluation:
             damping = found.transition.damping
             for old, new, root in zip(state, image, solve.root, strict=True):
                 if new is not old:
+                    if new.requires_grad and torch.dist(old.detach(), root) > _FAR * root.norm():
+                        # Newton's method must see a constant map too, on its way to the root.
+                        new.register_hook(lambda cotangent: None if cotangent is None else 0 * cotangent)
                     # A damped solver goes only part of the way to the image, so that lies beyond the root.
                     new.data = (
                         root.clone() if damping == 1 else old.detach() + (root - old.detach()) / damping

@@ -79,7 +79,8 @@ def recognise(calls: Sequence[Call], named: bool = False) -> Transition | None:
         residuals[: ends[0] + 1], sizes[: ends[0] + 1], first_solve
     )
     # From the root of the last training step, a solver tests its start and stops.
-    rests = residuals.max() < _AT_REST and recorded[-1] and not recorded[0]
+    detached = not any(calls[-1].arguments[path].has_graph for path in state.values())
+    rests = residuals.max() < _AT_REST and recorded[-1] and not recorded[0] and detached
     if not named and not ((iterates or rests) and 2 * sum(same) >= len(same)):
         return None
 
