@@ -101,6 +101,23 @@ def _reverses(stages: Stages, solves: tuple[Map, Map], push: Array, move: Array,
     return be.cond(suspect.any(), by_response, lambda: suspect)
 
 
+def _turns_constraint(stages: Stages, start: Array, end: Array, rows: Array) -> Array:
+    """Which of `rows` have a constraint that answers the move of z in reverse at its end, past a fold."""
+    be, xp, size = stages.be, stages.be.xp, stages.differential_size
+    if stages.dae.constraint is None:
+        return rows & False
+
+    def compare() -> Array:
+        move = xp.concat([xp.zeros_like(start[:, :size]), (end - start)[:, size:]], axis=1)
+        both = stages.on_rows(lambda values: xp.concat([values, values]))
+        response = be.linearize(both.residual, xp.concat([start, end]))[1](xp.concat([move, move]))
+        response = both.unpack(response)[1]
+        alignment = xp.sum(response[: len(end)] * response[len(end) :], axis=2)
+        return rows & be.to_control(xp.any(alignment < 0, axis=1))
+
+    return be.cond(rows.any(), compare, lambda: rows)
+
+
 def principal_root(newton: Newton, stages: Stages, root: Root, rows: Array) -> Found:
     """Grow the step from zero, and with it shrink to zero what the start leaves of the constraints."""
     be, solver, guess = stages.be, newton.solver, stages.guess()
@@ -135,7 +152,8 @@ def principal_root(newton: Newton, stages: Stages, root: Root, rows: Array) -> F
                 )
 
             repels = _reverses(stages, (solve_before, solve), equations.residual(start), end.x - start, rows)
-        rows = rows & ~repels
+        hard = end.strayed | (target - reached < 1)
+        rows = rows & ~repels & ~_turns_constraint(stages, start, end.x, rows & hard)
         jumped, false_root = inspect_move(
             be, lambda u: solve(equations.residual(u)), start, end.x, rows & end.strayed
         )

@@ -98,8 +98,8 @@ def follow_root(be: Backend, attempt: Attempt, residual: Map, start: Array, rows
 def inspect_move(be: Backend, correction: Map, start: Array, root: Array, rows: Array) -> tuple[Array, Array]:
     """Follow the Newton `correction` from `start` to just past `root`: along one branch it falls steadily.
 
-    Returns the `rows` in which it rises, as it does between two branches, and those in which it stays level,
-    as it does past a false root where the residual has only rounded to zero.
+    Returns the `rows` in which it rises and falls again, as it does between two branches, and those in which
+    it does not fall past the root, as where the residual has only rounded to zero.
     """
     xp, move = be.xp, root - start
     share = abs(move) / entry_sizes(be, root, start)
@@ -116,7 +116,8 @@ def inspect_move(be: Backend, correction: Map, start: Array, root: Array, rows: 
 
         zero = xp.zeros_like(move)
         _, peak, rise, at_root, beyond = be.repeat(SEGMENT_POINTS + 2, visit, (zero[0, 0], *[zero] * 4))
-        rises, level = rise > SEGMENT_SLACK * peak, beyond >= at_root
+        level = beyond >= at_root
+        rises = (rise > SEGMENT_SLACK * peak) & ~level
         return rows & be.to_control(xp.any(watched & rises, axis=1)), rows & be.to_control(
             xp.any(watched & level, axis=1)
         )

@@ -166,6 +166,10 @@ class Newton:
             return terms, accuracy.error_ratio <= 1, accuracy.at_floor
 
         close = at.running & ((length <= max(root.tol, TIGHTEST * eps) * size) | ~contracts)
+        # Judging costs two evaluations of the batch, so a row that is close waits for the others.
+        urgent = at.running & (~contracts | (at.iterations >= self.max_iter))
+        waits = close & (at.running & ~close).any() & ~urgent.any()
+        close = close & ~waits
         terms, accurate, at_floor = be.cond(close.any(), judged, lambda: (at.terms, close, close))
         # No relative tolerance can be met on the way to a root at zero, so the start sets the scale there.
         vanished = contracts & (size + length < eps**2 * largest(be, start))
@@ -183,7 +187,7 @@ class Newton:
         running = at.running & (status == MAX_ITER) & (at.iterations < self.max_iter)
 
         # A correction that does not contract is computed again with the Jacobian at this point.
-        moves = running & (fresh | contracts)
+        moves = running & ~waits & (fresh | contracts)
         confirmed = (at.iterations >= 2) | (rate <= NEARLY_LINEAR)
         slow = ~first & confirmed & (rate >= self.solver.reuse_rate) & ~(close & at_floor)
         return Iterate(
@@ -192,7 +196,7 @@ class Newton:
             terms=be.select(close, terms, at.terms),
             correction=be.select(moves | (at.running & ~running), correction, at.correction),
             factors=factors,
-            stale=running & (slow | ~contracts),
+            stale=running & ~waits & (slow | ~contracts),
             strayed=at.strayed | (running & ~contracts),
             setbacks=setbacks,
             iterations=at.iterations + moves,

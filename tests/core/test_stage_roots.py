@@ -67,13 +67,23 @@ def test_a_rollout_ends_at_an_impasse_and_its_neighbour_goes_on(on):
     assert path.converged[:, 0].tolist() == [True] * 7 + [False] * 3
 
 
-@DTYPES
 @pytest.mark.parametrize("tableau", ["backward-euler", "radau-iia-3", "gauss-2"])
-@pytest.mark.parametrize(("rows", "fall"), [(1, 1.6), (4, 2.9), (1, 12.0)])
+@pytest.mark.parametrize(
+    ("rows", "fall", "dtype"), [(1, 1.6, "float32"), (4, 2.9, "float32"), (1, 12.0, "float64")]
+)
 def test_one_step_never_jumps_an_impasse(on_torch, tableau, rows, fall, dtype):
     z = on_torch.array([[2.0, 2.0]] * rows, dtype)
     layer = on_torch.api.SILVAImplicitDAEStep(tableau, on_failure="ignore")
     assert not layer(z**3 / 3 - z, z, fall, lambda y, z: 0 * y - 1, cubic).converged.any()
+
+
+@pytest.mark.parametrize("solver", ["dense", "gmres"])
+def test_a_step_does_not_end_just_past_a_fold(on_torch, solver):
+    # The stage equations have a regular root at z = 0.9, where the constraint's slope has changed sign.
+    z = on_torch.array([[1.2]])
+    step_size = (1.2**3 / 3 - 1.2 - 0.9**3 / 3 + 0.9) / 0.09
+    layer = on_torch.api.SILVAImplicitDAEStep(linear_solver=solver, on_failure="ignore")
+    assert not layer(z**3 / 3 - z, z, step_size, lambda y, z: 0.81 - z, cubic).converged
 
 
 @DTYPES

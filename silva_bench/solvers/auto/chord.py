@@ -101,8 +101,8 @@ def chord_root(
     sizes = entry_sizes(be, end.x, root.typical)
     rest, reach = largest(be, (end.x - settled) / sizes), CHORD_REACH * largest(be, second / sizes)
     far = rows & end.done & (rest > reach + epsilon(be, start) ** 0.5)
-    jumped, false_root = inspect_move(be, lambda x: inverse(copy(x)), start, end.x, far)
-    status = be.control.where(end.done & ~jumped & ~false_root, CONVERGED, MAX_ITER).astype("int32")
+    jumped = inspect_move(be, lambda x: inverse(copy(x)), start, end.x, far)[0]
+    status = be.control.where(end.done & ~jumped, CONVERGED, MAX_ITER).astype("int32")
     return Found(end.x, end.residual, status, (end.spent + 1) * rows), steps
 
 
