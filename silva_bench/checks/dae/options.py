@@ -18,6 +18,7 @@ from silva_problems.dae_fields import reaction_diffusion_dae
 from silva_problems.daes import matrix_dae
 
 ALGEBRAIC_WIDTH = 2
+GRID_POINTS = 110
 
 
 def _slows_newton(context: CheckContext, **option: float) -> Iterator[Record]:
@@ -49,6 +50,13 @@ def wide(context: CheckContext) -> Iterator[Record]:
     for side, width in (("below", widest_dense), ("above", widest_dense + ALGEBRAIC_WIDTH + 1)):
         instance = one_step(context, matrix_dae(context.rng, width, ALGEBRAIC_WIDTH), 0.5)
         yield from instance.judge(side, [name for name in instance.judged() if name in (Y, STEP_SIZE, "D")])
+
+
+@check("method-of-lines", "dae_step", problems=("reaction-diffusion",), slow=True, costly=True)
+def method_of_lines(context: CheckContext) -> Iterator[Record]:
+    """Step and gradient on 110 weakly coupled grid points, where a solver may keep only the diagonal."""
+    instance = one_step(context, reaction_diffusion_dae(GRID_POINTS, diffusion=GRID_POINTS**-2), 0.1)
+    yield from instance.judge(names=["D", "k", "the boundary values"])
 
 
 @check(
