@@ -34,6 +34,8 @@ LOCAL_ERRORS = 10
 # Fixed steps are made this much shorter to see the error fall. Orders are whole numbers, hence the half.
 REFINEMENT = 4
 ORDER_SLACK = 0.5
+# Divided by the order, the longer steps to an interval: enough for the order to show above rounding.
+SUBSTEPS = 8
 # Where a solver may never stop: 50 for each of 1,000 steps, with their Newton iterations and Jacobians.
 EVALUATIONS = 50_000
 
@@ -141,8 +143,7 @@ class InitialValueProblem(Instance):
         self.order, self.times = context.mode.order, context.rounded(times)
         usual: dict[str, Any] = {"equation": equation, "max_iter": BUDGET}
         if self.order:
-            # Short enough for the order to show, and long enough for the error to stay above rounding.
-            usual["substeps"] = REFINEMENT * (4 if self.order <= 2 else 2 if self.order <= 5 else 1)
+            usual["substeps"] = REFINEMENT * max(1, round(SUBSTEPS / self.order))
         else:
             usual["tol"] = max(TOLERANCE, context.tol)
         if in_times and NO_TIME_GRADIENT not in context.mode.traits:
