@@ -13,7 +13,8 @@ def names(tmp_path, records, stale=()):
 
 def test_scaling_laws_are_named_by_what_sets_them_apart(tmp_path, timing):
     variants = [{"mode": "auto"}, {"mode": "picard"}, {"dtype": "float32"}, {"seed": 1}]
-    sweep = [timing("torch", 1.0, width, problem="ring", **v) for v in variants for width in (256, 1024)]
+    linear = {"problem": "ring", "details": {"workload": {"linear_cost": True}}}
+    sweep = [timing("torch", 1.0, width, **linear, **v) for v in variants for width in (256, 1024)]
     assert names(tmp_path, list(scaling_laws(sweep))) == [
         f"torch/equilibrium/ring/scaling/{variant}: memory exponent in width"
         for variant in ("auto/batch=8", "picard/batch=8", "auto/float32/batch=8", "auto/batch=8/seed=1")
