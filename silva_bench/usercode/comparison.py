@@ -91,9 +91,16 @@ class Comparison:
         weights = {name: self._unit / max(length, self._unit) for name, length in self._lengths.items()}
         return self._project({name: weights[name] * size for name, size in self._sizes.items()}, self._unit)
 
-    def rough_error(self) -> float:
+    def seems_within(self, error: float) -> bool:
+        """A rough answer on the relative error, from a few directions."""
+        if not self._whole:
+            return False
         found = self._balanced
-        return found.distance(found.claimed).estimate / _length(found.claimed) if self._whole else np.inf
+        while found.distance(found.claimed).estimate <= error * _length(found.claimed):
+            if found.count >= _CONFIRMING_DIRECTIONS or found.is_complete:
+                return True
+            found.add_direction()
+        return False
 
     def confirms(self, candidate: Blocks | None) -> bool:
         """Whether `candidate` is the derivative, to well within the tolerance in every block."""

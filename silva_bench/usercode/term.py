@@ -99,7 +99,9 @@ class Term:
         error, verdict = ideal.measurement.error, ideal.measurement.overall(self.rtol)
         if verdict is Verdict.PASS or (not cold_start and self._ideal_is_near):
             return ideal
-        if verdict is Verdict.FAIL and computed.rough_error() > max(error / 3, 3 * self.rtol):
+        if verdict is Verdict.FAIL and (
+            error <= ideal.diagnosis.excused or not computed.seems_within(error / 3)
+        ):
             return ideal
         # The gradient may be much nearer to that of the steps taken, as when they are reversed exactly.
         other = self._against_computed(computed)
