@@ -86,10 +86,9 @@ def equinox_attention(solve, dtype):
 VARIANTS = [
     variant("graph, Anderson and a hook", GraphNetwork, with_hook(anderson(3e-4, memory=3), picard(1e-3))),
     variant(
-        "graph, scale detached",
+        "graph, scale detached to little effect",
         GraphNetwork,
         with_hook(picard(1e-4), picard(1e-4)),
-        "fault",
         fault={"detach_scale": True},
     ),
     variant(

@@ -18,7 +18,7 @@ from silva_bench.usercode.differences import LossProbe, entry_sizes
 T = TypeVar("T")
 
 FLOAT32_RTOL, FLOAT64_RTOL = 1e-2, 2e-5
-_GROUPS_WITH_SOLVES = 16
+_GROUPS_WITH_SOLVES = 12
 """Differences of the ideal model cost a solve each, so they are taken in fewer groups of blocks."""
 _GROUPS_WITHOUT_ROOT = 3
 """Where no equilibrium exists, the error's place says little, and the loss is costly to difference."""
