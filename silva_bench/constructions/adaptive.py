@@ -99,6 +99,8 @@ class March:
         taken, arrives = running & (tried.error <= 1), be.to_control(arrives)
         factor = self.radau.step_factor(be, tried.error, at.last_error, be.to_control(stretch))
         step_size = size * be.constant(factor, size)
+        resting = self.radau.resting_step(be, size, self.times[-1] - self.times[0])
+        step_size = be.select(taken & tried.rests, xp.minimum(step_size, resting), step_size)
         # A step that a stop has cut short says nothing against the size that was planned.
         step_size = be.select(taken & arrives, xp.maximum(step_size, at.step_size), step_size)
         time = be.select(taken, end, at.time)

@@ -25,6 +25,10 @@ SAFETY = 0.85
 """Steps aim below the tolerance, since a rejection costs a whole step."""
 SHRINK, GROW = 0.2, 8.0
 """Limits on the change of the step size, beyond which the estimate's order says little."""
+RESTING_GROWTH = 4
+"""Times the order's root of rtol: a decay exp(-t / T) is then met to rtol whatever T is."""
+RESTING_RADIANS = 16
+"""A method's error constant is about 1e-4, so this resolves some eight periods across the span to rtol."""
 
 
 class Collocation:
@@ -68,6 +72,8 @@ class Attempt(NamedTuple):
     """y and z at the start and at each stage, `(batch, s + 1, n + m)`."""
     error: Array
     """A control value, in multiples of the tolerance: infinite where the stages were not solved."""
+    rests: Array
+    """A control flag: whether y moved by less than the tolerance, so that the error says nothing."""
 
 
 @dataclass(frozen=True)
@@ -144,7 +150,17 @@ class Radau:
         within = be.cond(interpolates.any(), lambda: error(1), lambda: estimate)
         estimate = be.control.where(interpolates, be.control.maximum(estimate, within), estimate)
         sound = solved & ~jumped & ~false_root & be.control.isfinite(estimate)
-        return Attempt(end, values, be.control.where(sound, estimate, np.inf))
+        moves = abs(values - values[:, :1])[..., :width] > allowed[:, None, :width]
+        rests = ~be.to_control(xp.any(moves, axis=(1, 2)))
+        return Attempt(end, values, be.control.where(sound, estimate, np.inf), rests)
+
+    def resting_step(self, be: Backend, size: Array, span: Array) -> Array:
+        """The longest step after one of `size` at rest. The derivatives of a resting state still move.
+
+        Slow growth follows every mode that decays, and the limit follows what oscillates or is forced.
+        """
+        share = self.rtol ** (1 / (2 * len(self.tableau.c) - 1))
+        return be.xp.minimum((1 + RESTING_GROWTH * share) * size, span * share / RESTING_RADIANS)
 
     def step_factor(self, be: Backend, error: Array, earlier_error: Array, stretch: Array) -> Array:
         """By how much to change the step size. An `earlier_error` of zero stands for none."""

@@ -1,6 +1,6 @@
 """`integrate` meets its tolerances on published stiff problems, with right gradients and loud failures."""
 
-from functools import cache, partial
+from functools import partial
 
 import jax
 import numpy as np
@@ -22,7 +22,6 @@ def decay(y, z):
     return -y
 
 
-@cache
 def scipy_steps(dae, end, **tolerances):
     """SciPy solves ODEs, so the constraint is solved inside the dynamics."""
     given = numpy_namespace(), tuple(dae.parameters.values())
@@ -114,6 +113,19 @@ def test_gradients_in_rates_start_times_and_jump(on):
     assert_allclose(
         gradient, [exact(np, point + 1e-30j * unit).imag / 1e-30 for unit in np.eye(6)], rtol=2e-5
     )
+
+
+def test_the_gradient_of_a_state_at_rest(on):
+    # With no drive nothing moves. With one, y = drive (sin 5t / 5, 1 - exp(-40 t)).
+    def loss(drive):
+        def dynamics(t, y, z):
+            return on.xp.stack([drive * on.xp.cos(5 * t), 40 * (drive - y[1])])
+
+        layer, y = on.api.SILVAImplicitDAEStep(), on.array([[0.0, 0.0]])
+        path = layer.integrate(y, None, [0, 0.05, 4], dynamics, rtol=1e-4, max_steps=400, time_dependent=True)
+        return path.differential[1, 0, 1] + path.differential[2, 0, 0]
+
+    assert_allclose(on.run(on.grad(loss), 0.0), 1 - np.exp(-2) + np.sin(20) / 5, rtol=1e-4)
 
 
 def test_a_second_derivative_passes_through_the_steps(on):
