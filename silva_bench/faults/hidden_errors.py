@@ -84,4 +84,4 @@ class TimesMoveTogether(Physics):
 
     def physics_loss(self, *arguments: Any, z0: Tensor, **settings: Any) -> dict[str, Tensor]:  # type: ignore[override]
         limits = {name: settings.pop(name) for name in ("tol", "max_iter") if name in settings}
-        return super().physics_loss(*arguments, z0=z0, **settings, **_limits(z0, **limits))
+        return super().physics_loss(*arguments, **settings | _limits(z0, **limits) | {"z0": z0})

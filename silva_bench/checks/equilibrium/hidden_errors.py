@@ -25,8 +25,8 @@ SLOW, SLOWEST = 0.9, 0.99
 def _judge(instance: FixedPoint, quantity: str, observed: Any, expected: Any, condition: float) -> Record:
     """Each entry beside itself, at the declared tolerance."""
     bound = instance.context.bound(condition, tol=instance.settings["tol"])
-    entries = (np.reshape(part, (-1, 1)) for part in (observed, expected))
-    return instance.context.compare(quantity, *entries, bound, by_row=True)
+    observed, expected = (np.reshape(part, (-1, 1)) for part in (observed, expected))
+    return instance.context.compare(quantity, observed, expected, bound, by_row=True)
 
 
 @vouched("small-entries", modes=modes.exact, dtypes=DTYPES)
