@@ -30,12 +30,11 @@ class Resolvent(FixedPoint):
         return point.small
 
     def _examine(self, earlier: State, point: Candidate) -> CloserLook:
-        entry_ratio = 0 * point.norm
+        entry_ratio, at_floor = 0 * point.norm, point.small
         if self.by_entry:
             source = abs(self.rhs) + abs(point.x) / LARGEST_AMPLIFICATION
             allowed = ENTRY_ERROR / LEAST_CONDITION * self.tol * source
-            entry_ratio = self._entry_ratio(
-                point.residual, allowed, self.terms(point.x, point.residual, earlier.spent)
-            )
-        at_floor = ROUNDING_FLOOR * self.eps * entry_ratio <= self.stalled_floor
+            terms = self.terms(point.x, point.residual, earlier.spent)
+            entry_ratio = self._entry_ratio(point.residual, allowed, terms)
+            at_floor = self._at_floor(point.residual, allowed, terms)
         return CloserLook(entry_ratio, at_floor, earlier.condition, at_floor & False)

@@ -165,23 +165,21 @@ class FixedPoint:
         condition, unchanged, level = secant(self.rows, earlier, x, residual, scale)
 
         relative = ratio(be, norm, control.maximum(size, self.eps * self.scale))
-        entry_ratio = aim = 0 * norm
+        entry_ratio, aim, at_floor = 0 * norm, 0 * norm, small
         if self.by_entry:
-            entry_ratio, aim = self._entry_errors(point, scale, condition, relative)
+            entry_ratio, aim, at_floor = self._entry_errors(point, scale, condition, relative)
         worst = control.maximum(relative, ENTRY_FLOOR * self.eps * entry_ratio * small)
         error = control.where(condition > FAST_CONDITION, condition * worst, 0)
         # A residual that stays the same, well above its rounding, is a drift at constant speed.
         steady = unchanged & (level > 2 * self.stalled_floor) & (relative > self.eps)
         drift_ratio = control.fmax(error / LARGEST_ERROR, 2 * steady.astype(norm.dtype))
 
-        at_floor = small & (ROUNDING_FLOOR * self.eps * entry_ratio <= self.stalled_floor)
+        at_floor = small & at_floor
         unexplained = stalled & ~at_floor
 
         def within_noise() -> Array:
             noise = RESOLVED * rounding_noise(be, self.f, x, residual)
-            return unexplained & (
-                self._entry_ratio(residual, noise, STALLED_FLOOR / ENTRY_FLOOR * terms) <= 1
-            )
+            return unexplained & self._at_floor(residual, noise, terms)
 
         at_floor = (at_floor & (drift_ratio <= 1)) | be.cond(
             unexplained.any(), within_noise, lambda: unexplained
@@ -193,17 +191,23 @@ class FixedPoint:
 
     def _entry_errors(
         self, point: Candidate, terms: Array, condition: Array, relative: Array
-    ) -> tuple[Array, Array]:
-        """The worst entry's error ratio, and a stricter one to aim for while steps still help."""
+    ) -> tuple[Array, Array, Array]:
+        """The worst entry's error ratio; a stricter one to aim for while steps help; and `_at_floor`."""
         be, control, x = self.be, self.be.control, point.x
         allowed = column(be, ENTRY_ERROR * self.tol / control.fmax(condition, LEAST_CONDITION), x) * abs(x)
         # An entry inherits the error of its terms, however small its own residual happens to be.
         inherited = column(be, relative, x) * (terms - self._least_terms(x))
-        entry_ratio = self._entry_ratio(be.xp.maximum(abs(point.residual), inherited), allowed, terms)
+        residual = be.xp.maximum(abs(point.residual), inherited)
+        entry_ratio = self._entry_ratio(residual, allowed, terms)
         # A large condition makes a large error even of the floor.
         depth = column(be, control.clip(condition / FAST_CONDITION, 1, DEEPEST), x)
-        return entry_ratio, control.maximum(
-            entry_ratio, self._entry_ratio(point.residual, allowed, terms / depth)
+        aim = control.maximum(entry_ratio, self._entry_ratio(point.residual, allowed, terms / depth))
+        return entry_ratio, aim, self._at_floor(residual, allowed, terms)
+
+    def _at_floor(self, residual: Array, allowed: Array, terms: Array) -> Array:
+        """Whether every entry passes, at the rounding that is accepted once the residual stops falling."""
+        return (
+            self._entry_ratio(residual, allowed, self.stalled_floor / (ENTRY_FLOOR * self.eps) * terms) <= 1
         )
 
     def _entry_ratio(self, residual: Array, allowed: Array, terms: Array) -> Array:

@@ -43,6 +43,12 @@ class PlainIteration(Method):
     def step(self, state: State, last: _LastCheck, budget: Array) -> tuple[Array, _LastCheck, Array]:
         be, control, damping = self.system.be, self.system.be.control, self.options.damping
         step, (needed, pace) = self.system.relaxed(damping), self._forecast(state, last)
+        # Rounding can hold a mode near -1 on a cycle of two, whose middle is far nearer to the root.
+        cycling = (state.idle > 0) & (
+            state.norm <= self.system.stalled_floor / self.system.eps * state.rounding
+        )
+        start = state._replace(x=be.select(cycling, state.x + state.residual / 2, state.x))
+        first = be.select(cycling, start.x, state.x + damping * state.residual)
         # Even strides make a cycle a whole number of periods 2, 3, 4, 6 and 12.
         stride = control.clip(state.spent // constants.STRIDE_PACE * 2, 2, constants.LONGEST_STRIDE)
         stride = control.minimum(stride, budget // (constants.DIFFERENCES + TRIAL_STRIDES))
@@ -52,12 +58,12 @@ class PlainIteration(Method):
                 budget, control.maximum(constants.GROWTH * state.spent, constants.FIRST_STEPS)
             )
             count = control.clip(control.ceil(needed), 1, longest).astype("int32")
-            return be.repeat(count - 1, step, state.x + damping * state.residual), count
+            return be.repeat(count - 1, step, first), count
 
         # After a cycle, the pace is already the extrapolated one.
         least = control.where(last.cycled, stride * constants.DIFFERENCES, constants.PLAIN_STEPS)
         slow = (needed > least) & (stride > 0) & (last.steps > 0)
-        x, count = be.cond(slow, lambda: cycle(self.system, step, state, stride), unchecked)
+        x, count = be.cond(slow, lambda: cycle(self.system, step, start, stride), unchecked)
         return x, _LastCheck(state.norm, count, pace, slow), count
 
     def abandons(self, before: State, after: State) -> Array:
