@@ -1,6 +1,6 @@
 """Work against precision: the processor time of value and gradient, as the tolerance tightens."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from time import process_time
 from typing import Any
@@ -63,36 +63,28 @@ def _calls(instance: Instance, tol: float) -> tuple[Prepare, Prepare]:
     return lambda: value, arrays.value_and_gradient(lambda: (loss, learned), jit=context.subject.jit)
 
 
-def _curve(instance: Instance, prepares: list[Prepare], read: Callable[[Any], Any], expected: Any) -> Any:
-    points = []
-    for tol, prepare in zip(TOLERANCES, prepares, strict=True):
-        try:
-            observed, seconds = read(instance.context.arrays.numpy(prepare()())), _processor_seconds(prepare)
-        except Exception as error:
-            raise SubjectError(describe(error)) from error
-        points.append({"tol": tol, "seconds": seconds, "error": bounds.relative_error(observed, expected)})
-    return observed, {"points": points}
+def _flat(blocks: Any) -> np.ndarray:
+    return np.concatenate([np.ravel(block) for block in blocks])
 
 
 def _study(instance: Instance, description: str) -> Iterator[Record]:
     """The verdict is for the tightest tolerance, and the details hold every point."""
-
-    def flat(blocks: Any) -> np.ndarray:
-        return np.concatenate([np.ravel(block) for block in blocks])
-
-    gradient = flat(instance.expected_gradient(instance.cotangent, instance.judged()).values())
-    values, gradients = zip(*(_calls(instance, tol) for tol in TOLERANCES), strict=True)
-    for order, (quantity, prepares, read, expected) in enumerate(
-        [
-            ("value", values, np.asarray, instance.expected_output),
-            ("gradient", gradients, lambda both: flat(both[1]), gradient),
-        ]
-    ):
-        observed, details = _curve(instance, list(prepares), read, expected)
-        bound = instance.bound(order, TOLERANCES[-1])
-        yield instance.context.compare(
-            quantity, observed, expected, bound, details=details | {"problem": description}
-        )
+    context, calls = instance.context, {tol: _calls(instance, tol) for tol in TOLERANCES}
+    gradient = _flat(instance.expected_gradient(instance.cotangent, instance.judged()).values())
+    for order, quantity, expected in ((0, "value", instance.expected_output), (1, "gradient", gradient)):
+        points = []
+        for tol in TOLERANCES:
+            prepare = calls[tol][order]
+            try:
+                result, seconds = context.arrays.numpy(prepare()()), _processor_seconds(prepare)
+            except Exception as error:
+                raise SubjectError(describe(error)) from error
+            observed = _flat(result[1]) if order else result
+            points.append(
+                {"tol": tol, "seconds": seconds, "error": bounds.relative_error(observed, expected)}
+            )
+        details = {"points": points, "problem": description}
+        yield context.compare(quantity, observed, expected, instance.bound(order, tol), details=details)
 
 
 @check("work-precision", "fixed_point", modes=_usual, thorough="only")

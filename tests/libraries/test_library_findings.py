@@ -127,4 +127,5 @@ def test_the_gate_finds_it(library, construction, check, mode):
 )
 def test_what_a_library_gets_right_passes(library, construction, check, mode):
     require_listed_version(library)
-    assert verdicts(library, construction, check, mode) == {"pass"}
+    # A whole construction includes checks, such as `torch-func`, that a library may refuse.
+    assert verdicts(library, construction, check, mode) - (set() if check else {"refused"}) == {"pass"}

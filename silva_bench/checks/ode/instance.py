@@ -81,7 +81,8 @@ def call_ode_solve(
     **settings: Any,
 ) -> tuple[Array, Result]:
     """The subject gets `substeps` even intervals for each of ours, and at most `evaluations`."""
-    *params, y0, times = [*inputs.values(), *fixed]
+    arrays: list[Array] = [*inputs.values(), *fixed]
+    *params, y0, times = arrays
     if substeps > 1:
         shares = [share / substeps for share in range(substeps)]
         inner = xp.stack([times[:-1] + share * (times[1:] - times[:-1]) for share in shares], axis=1)
