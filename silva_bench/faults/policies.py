@@ -130,6 +130,14 @@ class UnrolledTruncated(Policies):
         return super().unroll(f, super().unroll(f, z, steps - 5).detach(), min(steps, 5))
 
 
+@fault("unrolled-damping-ignored", "unrolled")
+class UnrolledUndamped(Policies):
+    """Accepts `damping`, and unrolls plain steps all the same."""
+
+    def fixed_point(self, *arguments: Any, damping: float = 1.0, **options: Any) -> Any:  # type: ignore[override]
+        return super().fixed_point(*arguments, **options)
+
+
 @fault("shine-untransposed", "shine")
 class ShineUntransposed(Policies):
     """Applies Broyden's inverse without transposing it."""

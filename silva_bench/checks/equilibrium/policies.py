@@ -130,6 +130,19 @@ def unrolled(context: CheckContext) -> Iterator[Record]:
 
 
 @check(
+    "unrolled-damping", "fixed_point", modes=modes.policy_is("unrolled"), options=("damping",), costly=True
+)
+def unrolled_damping(context: CheckContext) -> Iterator[Record]:
+    """The unrolled steps are the damped ones."""
+    instance = FixedPoint(context, *saturating(context.rng))
+    z = instance.inputs[START]
+    for _ in range(TERMS):
+        z = z + TAU * (instance.f(instance.params, z) - z)
+    observed = instance.evaluate(max_iter=TERMS, damping=TAU)["output"]
+    yield context.compare("last iterate", observed, z, context.bound(tol=0.0))
+
+
+@check(
     "shine-refinement",
     "fixed_point",
     modes=modes.policy_is("shine"),
