@@ -33,6 +33,9 @@ REQUIRED_SHARE = 0.95
 def _cases_for(mutant: Mutant, gate: list[Traced], kills: Counter[tuple[Path, str]]) -> list[Traced]:
     """Those that have killed in this file, then the quickest case of each check, then the next quickest."""
     reached = [traced for traced in gate if mutant.path in traced.lines]
+    if not (mutant.lines or reached):
+        # A module of constants runs no line in any case.
+        reached = gate
     if mutant.lines:
         reached = [traced for traced in reached if not traced.lines[mutant.path].isdisjoint(mutant.lines)]
     seen: Counter[tuple[str, ...]] = Counter()
