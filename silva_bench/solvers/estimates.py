@@ -17,12 +17,14 @@ LEAST_SHARE = 1 / 8
 """Past that, this share of the terms counts, which puts the entry's floor at twice their rounding."""
 RESOLVED = 4
 """A change of the residual means something once it is this many times its rounding."""
-FADING = 0.8
+FADING = 0.95
 """One step may miss the slowest mode, so this share of the last estimate of the condition still counts."""
 LARGEST_REMEMBERED = 1000
 """No more than this is carried on: a larger one came from a bottleneck that the iteration has left."""
-NOISE_SAMPLES = 8
-"""Second differences that measure rounding. Each is zero by chance about half of the time."""
+NOISE_SAMPLES = 32
+"""Second differences that measure rounding. Most are zero, so the line must cross a few of its steps."""
+NOISE_SPACING = 1 / 16
+"""Their spacing, in residuals: a kink bends the line by about its spacing, and must not pass for noise."""
 
 
 def _each(be: Backend, function: Map, arguments: Array) -> Array:
@@ -51,11 +53,11 @@ def rounding_noise(be: Backend, f: Map, x: Array, residual: Array) -> Array:
     which the iteration cycles over is not taken for noise.
     """
     xp = be.xp
-    step = 2 * xp.max(abs(residual), axis=1, keepdims=True) * probe_vector(be, x)
+    reach = 2 * xp.max(abs(residual), axis=1, keepdims=True) * probe_vector(be, x)
 
     def sample(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         taken, older, old, largest = carry
-        new = f(x + (taken + 1) * step)
+        new = f(x + (1 + NOISE_SPACING / 2 * taken) * reach)
         bend = xp.where(taken >= 2, abs(new - 2 * old + older), 0)
         return taken + 1, old, new, xp.maximum(largest, bend)
 

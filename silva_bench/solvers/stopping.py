@@ -134,6 +134,7 @@ class FixedPoint:
         open_rows, small = open_rows & ~waiting, small & ~waiting
         # Stalled above the floor, the terms may be constants that cancel. They must leave half of the digits.
         stalled = open_rows & (earlier.idle >= Method.floor_patience) & (norm <= self.eps**0.5 * size)
+        stalled = stalled & (norm <= 2 * earlier.best_norm)
         point = Candidate(x, residual, norm, size, small, stalled)
         examined = open_rows & self._needs_examining(point)
 

@@ -7,6 +7,7 @@ long one, in which ALONE rows of each batch are also solved by themselves.
 import sys
 from collections import Counter
 
+import array_api_compat.torch
 import numpy as np
 import pytest
 import torch
@@ -14,6 +15,7 @@ import torch
 import silva_bench.torch
 
 BATCH, PLAIN_STEPS = 64, 5000
+TORCH = array_api_compat.torch
 
 
 def normalise(xp, z):
@@ -114,17 +116,13 @@ FAMILIES = [dense, convolutional, normalised, attention, conservative, rootless,
 
 
 def solve_on_torch(f, weights, x, start):
-    import array_api_compat.torch as xp
-
     config = silva_bench.torch.SolverConfig(on_failure="ignore")
-    result = silva_bench.torch.solve_equilibrium(lambda z: f(xp, z, x, *weights), start, config)
+    result = silva_bench.torch.solve_equilibrium(lambda z: f(TORCH, z, x, *weights), start, config)
     return result.z, result.converged, result.iterations
 
 
 def examine(family, seed, dtype, solve=solve_on_torch, alone=BATCH):
     """Counts for one batch, of which the first `alone` rows are also solved by themselves."""
-    import array_api_compat.torch as xp
-
     f, weights, x, start = family(np.random.default_rng([seed, FAMILIES.index(family)]))
     x, start, *weights = (torch.tensor(array).to(dtype) for array in (x, start, *weights))
     eps, entry_error = torch.finfo(dtype).eps, 1e-4 if dtype == torch.float32 else 1e-8
@@ -143,16 +141,18 @@ def examine(family, seed, dtype, solve=solve_on_torch, alone=BATCH):
     if family is rootless:
         return counts + Counter({"false success": int((converged | other_status).sum())})
 
-    limit = start
+    # In each entry's own unit, or a small block that cycles for ever would count as solved.
+    limit, unit = start, weights[1] if family is mixed_scale else 1
     for _ in range(PLAIN_STEPS // 100):
         for _ in range(100):
-            limit = f(xp, limit, x, *weights)
-        solved = (f(xp, limit, x, *weights) - limit).norm(dim=1) / limit.norm(dim=1) <= max(8 * eps, 1e-10)
-        if solved.all() and family is not mixed_scale:
+            limit = f(TORCH, limit, x, *weights)
+        change, size = ((part / unit).norm(dim=1) for part in (f(TORCH, limit, x, *weights) - limit, limit))
+        solved = change / size <= max(8 * eps, 1e-10)
+        if solved.all():
             break
 
     def one_row(z, x):
-        return f(xp, z[None], x[None], *(weight.double() for weight in weights))[0]
+        return f(TORCH, z[None], x[None], *(weight.double() for weight in weights))[0]
 
     z, x, limit = z.double(), x.double(), limit.double()
     jacobians = torch.vmap(torch.func.jacrev(one_row))(z, x).nan_to_num()
