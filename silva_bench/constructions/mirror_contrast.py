@@ -11,10 +11,12 @@ from silva_bench.solvers.criteria import ENTRY_ERROR, STALLED_FLOOR, epsilon, to
 from silva_bench.solvers.gmres import gmres
 from silva_bench.solvers.status import CONVERGED, DRIFTING, NON_FINITE, Outcome
 
+HIGH_CONTRAST = 25
+"""Newton steps are taken above this contrast, where a float32 pixel can be 1% off, or if the solve failed."""
 HIDDEN_ERROR = 400
 """The error that the stopping rule can miss, in tolerances times the contrast, as seen on blurs."""
 SUSPECT_ERROR = 0.01
-"""Newton steps are taken if that is above this share of a pixel, or if the solve failed."""
+"""If that is above this share of a pixel, the solve stands only once Newton steps confirm it."""
 LARGEST_ERROR = 0.05
 """If the counts' own rounding moves a dim pixel by more than this share, the dtype is too coarse."""
 NEWTON_STEPS = 12
@@ -55,9 +57,8 @@ def refine(
     xp, control, eps, tol = be.xp, be.control, epsilon(be, x), tolerance(be, None, x)
     # A budget below these steps' own was meant to cap the work.
     retried = (outcome.status != NON_FINITE) & (contrast.ratio > 2) & (max_iter >= KRYLOV_STEPS)
-    suspect = control.where(
-        outcome.status == CONVERGED, HIDDEN_ERROR * tol * contrast.ratio > SUSPECT_ERROR, retried
-    )
+    wanted = control.where(outcome.status == CONVERGED, contrast.ratio > HIGH_CONTRAST, retried)
+    suspect = HIDDEN_ERROR * tol * contrast.ratio > SUSPECT_ERROR
     allowed = control.maximum(ENTRY_ERROR * tol, STALLED_FLOOR * eps * contrast.ratio)
 
     def newton(at: _Progress) -> _Progress:
@@ -73,7 +74,7 @@ def refine(
         return _Progress(be.select(at.open_rows, moved, at.x), at.open_rows & ~done, at.steps + 1)
 
     def refined() -> tuple[Array, Outcome]:
-        first = _Progress(abs(x), suspect & (allowed <= LARGEST_ERROR), control.asarray(0, dtype="int32"))
+        first = _Progress(abs(x), wanted & (allowed <= LARGEST_ERROR), control.asarray(0, dtype="int32"))
         last = be.while_loop(lambda at: at.open_rows.any() & (at.steps < NEWTON_STEPS), newton, first)
         solved = first.open_rows & ~last.open_rows
         residual = be.to_control(xp.linalg.vector_norm(step(last.x) - last.x, axis=1))
@@ -84,4 +85,4 @@ def refine(
             outcome.iterations,
         )
 
-    return be.cond(suspect.any(), refined, lambda: (x, outcome))
+    return be.cond(wanted.any(), refined, lambda: (x, outcome))

@@ -45,8 +45,9 @@ def solve_fixed_point(be: Backend, f: Map, start: Array, options: Options) -> tu
     if options.solver == "auto":
         state, plain_failed = auto.solve_nonlinear(system, options)
         return *system.answer(state), Hints(plain_failed=plain_failed)
+    system.accelerated = options.solver != "picard"
     state, memory = iterate_from_start(system, _method(system, options), options.max_iter)
-    if options.solver != "picard":
+    if system.accelerated:
         state = system.refuse_plateaus(state, state.converged)
     return *system.answer(state), Hints(memory.inverse if options.solver == "broyden" else None)
 

@@ -32,6 +32,8 @@ FAST_CONDITION = 30
 """Up to this condition the steps plainly shrink geometrically."""
 LARGEST_ERROR = 0.01
 """Above that condition, no tolerance excuses an estimated error beyond this share of the state."""
+UNDERSTATEMENT = 8
+"""Accelerated steps cancel the slow modes, so their secants understate the condition by up to about this."""
 DEEPEST = 64
 """How far below an entry's floor steps may go on: its terms can be overstated by about this."""
 
@@ -57,6 +59,8 @@ class FixedPoint:
     """`x = f(x)`, to `tol |x|`. `image` is `f(start)`."""
 
     has_one_root = False
+    accelerated = False
+    """Whether the points come from a method other than plain iteration."""
     probes_wait = 0
     """Iterations for which a row whose norm passes goes on with the others, if theirs does not."""
 
@@ -195,7 +199,8 @@ class FixedPoint:
     ) -> tuple[Array, Array, Array]:
         """The worst entry's error ratio; a stricter one to aim for while steps help; and `_at_floor`."""
         be, control, x = self.be, self.be.control, point.x
-        allowed = column(be, ENTRY_ERROR * self.tol / control.fmax(condition, LEAST_CONDITION), x) * abs(x)
+        assumed = control.fmax(condition * (UNDERSTATEMENT if self.accelerated else 1), LEAST_CONDITION)
+        allowed = column(be, ENTRY_ERROR * self.tol / assumed, x) * abs(x)
         # An entry inherits the error of its terms, however small its own residual happens to be.
         inherited = column(be, relative, x) * (terms - self._least_terms(x))
         residual = be.xp.maximum(abs(point.residual), inherited)

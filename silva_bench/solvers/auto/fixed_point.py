@@ -90,6 +90,7 @@ def _rescue(system: FixedPoint, options: Options, state: State, turn: Array) -> 
 def solve_nonlinear(system: FixedPoint, options: Options) -> tuple[State, Array]:
     """Also whether plain iteration failed in any row, which the linear systems there are told."""
     control, state = system.be.control, _plain(system, options, constants.PATIENCE)
+    system.accelerated = True
     rescued, _ = system.be.while_loop(
         lambda at: (_given_up(system, at[0]) & (at[0].iterations < options.max_iter)).any() & (at[1] < 2),
         lambda at: (_rescue(system, options, *at), at[1] + 1),
