@@ -132,14 +132,13 @@ def examine(family, seed, dtype, solve=solve_on_torch, alone=BATCH):
     def differs(a, b):
         return ((a - b).abs() > 0.02 * (a.abs() + b.abs() + a.abs().mean(1, keepdim=True))).any(1)
 
-    other_status = torch.zeros(BATCH, dtype=torch.bool)
+    other_alone = torch.zeros(BATCH, dtype=torch.bool)
     for row in range(alone):
         single, done, _ = solve(f, weights, x[row : row + 1], start[row : row + 1])
-        other_status[row] = done != converged[row]
+        other_alone[row] = done != converged[row] or (done and differs(single, z[row : row + 1]))
         counts["alone"] += 1
-        counts["differ alone"] += int(done and converged[row] and differs(single, z[row : row + 1]))
     if family is rootless:
-        return counts + Counter({"false success": int((converged | other_status).sum())})
+        return counts + Counter({"false success": int((converged | other_alone).sum())})
 
     # In each entry's own unit, or a small block that cycles for ever would count as solved.
     limit, unit = start, weights[1] if family is mixed_scale else 1
@@ -168,9 +167,9 @@ def examine(family, seed, dtype, solve=solve_on_torch, alone=BATCH):
     allowed = 3 * entry_error * z.abs()[..., None] + 64 * eps * inverses.abs() @ terms + 1e-20
     wrong = ((inverses @ residual).abs() > allowed).any(1)[:, 0]
     repelling = torch.linalg.eigvals(jacobians).abs().amax(1) > 1.001
-    counts["differ alone"] += int((other_status & solved).sum())
-    # Where plain iteration is chaotic, the last bit of a matrix product can decide whether Anderson succeeds.
-    counts["rescued only alone or only in the batch"] += int((other_status & ~solved).sum())
+    counts["differ alone"] += int((other_alone & solved).sum())
+    # Where plain iteration is chaotic, the last bit of a matrix product decides where Anderson ends.
+    counts["differ alone, with no plain limit"] += int((other_alone & ~solved).sum())
     counts["plain solves"] += int(solved.sum())
     counts["false success"] += int((converged & wrong).sum())
     counts["repelling"] += int((converged & solved & repelling).sum())
