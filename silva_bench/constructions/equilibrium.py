@@ -9,6 +9,7 @@ from silva_bench.constructions.backward import adjoint_policy
 from silva_bench.constructions.config import SolverConfig
 from silva_bench.constructions.layout import NestedLayout
 from silva_bench.solvers.fixed_point import Hints, judge_fixed_point, solve_fixed_point
+from silva_bench.solvers.resuming import resumable, resumable_linear
 from silva_bench.solvers.status import Outcome, no_rows, precision_advice, publish
 
 Refine = Callable[[Map, Array, Outcome], tuple[Array, Outcome]]
@@ -57,8 +58,10 @@ def find_equilibrium(
         if refine is not None:
             z, outcome = be.detached(partial(refine, step, z, outcome))
         z = supervisor.review(be, z, outcome)
+        z = resumable(be, step, z, config.alpha)
         recorded: list[Array] = []
         adjoint = adjoint_policy(be, config, options.rounding_unit, hints)
+        adjoint = resumable_linear(be, adjoint, config.alpha, approximate=config.backward_mode != "implicit")
         root, z = z, be.implicit(step, z, adjoint, fixed_point=True, inspect=recorded.append)
         if recorded:
             outcome = supervisor.confirm(be, root, recorded[0] - root, outcome, options.rounding_unit)

@@ -19,6 +19,7 @@ from silva_bench.errors import InputError, require_choice
 from silva_bench.solvers.criteria import irregular, probe_vector
 from silva_bench.solvers.fixed_point import Hints, solve_resolvent
 from silva_bench.solvers.options import Options
+from silva_bench.solvers.resuming import resumable, resumable_linear
 from silva_bench.solvers.status import publish
 
 DERIVATIVE_MODES = ("auto", "dense", "matrix_free")
@@ -184,7 +185,9 @@ class Physics:
         rate = config.supervisor("derivative", remedy).review(be, rate, outcome)
         # dz/dt is the fixed point of the transition's total derivative, which also depends on z.
         total_derivative = layout.on_rows(lambda w: be.linearize(self.transition, state, times)[1](w, ones))
-        rate = layout.restore(be.implicit(total_derivative, rate, adjoint, fixed_point=True))
+        rate = resumable(be, total_derivative, rate, config.alpha)
+        resumed = resumable_linear(be, adjoint, config.alpha)
+        rate = layout.restore(be.implicit(total_derivative, rate, resumed, fixed_point=True))
         prediction, along_readout = be.linearize(self._read, state)
         if not declared_coupled:
             apart = be.detached(lambda: _keeps_rows_apart(be, along_readout, [state], options.rounding_unit))

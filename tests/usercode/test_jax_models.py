@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 from silva_bench import InputError, check_gradient
+from silva_bench.jax import SolverConfig, solve_equilibrium
 
 RNG = np.random.default_rng(0)
 X = jnp.asarray(RNG.normal(size=(5, 4)), jnp.float32)
@@ -44,6 +45,29 @@ def test_loose_solves_under_vmap_scan_and_jit(factor, expected):
 
     assert outcome(result := check_gradient(loss, jnp.stack([W, W.T]))) == expected, result
     assert not jax.config.jax_enable_x64
+
+
+@pytest.mark.parametrize(
+    "settings, expected",
+    [
+        ({"tol": 1e-2}, "pass"),
+        ({"max_iter": 2, "on_failure": "ignore"}, "forward-solve"),
+        ({"backward_max_iter": 1, "on_failure": "ignore"}, "adjoint-solve"),
+    ],
+)
+def test_our_own_layer_is_run_on_to_its_root_after_training(settings, expected):
+    config = SolverConfig("picard", backward_solver="picard", **settings)
+
+    @jax.jit
+    def loss(weight):
+        return jnp.sin(solve_equilibrium(lambda z: jnp.tanh(z @ weight + X), 0 * X, config).z).sum()
+
+    def unrolled(weight):
+        return jnp.sin(lax.fori_loop(0, 100, lambda _, z: jnp.tanh(z @ weight + X), 0 * X)).sum()
+
+    claimed, true = jax.grad(loss)(W), jax.grad(unrolled)(W)
+    assert outcome(result := check_gradient(loss, W)) == expected, result
+    assert result.error == pytest.approx(np.linalg.norm(claimed - true) / np.linalg.norm(true), rel=0.02)
 
 
 def test_a_map_with_no_equilibrium_is_named():

@@ -12,8 +12,6 @@ sys.path.append(str(Path(__file__).parents[2]))
 from benchmarks.model_collection import held_out, on_jax, on_torch  # noqa: E402
 
 VARIANTS = [*on_torch.VARIANTS, *on_jax.VARIANTS, *held_out.VARIANTS]
-# Its finished rows are frozen, so its loop cannot be run on, and `.error` is against what was computed.
-KNOWN_SHORTFALLS = {"equinox, our layer, loose": ["error"]}
 
 
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
@@ -23,5 +21,4 @@ def test_verdict_cause_and_error(variant):
     true_error = variant.true_error()
     with jax.enable_x64(variant.x64):
         result = check_gradient(*variant.prepared())
-    expected = KNOWN_SHORTFALLS.get(variant.name, [])
-    assert variant.shortfalls(result, true_error) == expected, f"the true error is {true_error:.2g}\n{result}"
+    assert not variant.shortfalls(result, true_error), f"the true error is {true_error:.2g}\n{result}"

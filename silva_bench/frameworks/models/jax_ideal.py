@@ -14,7 +14,7 @@ from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from silva_bench.frameworks.models.base import Blocks, Cause, IdealModel, NoEquilibrium
+from silva_bench.frameworks.models.base import Blocks, Cause, IdealModel, NoEquilibrium, distance
 from silva_bench.frameworks.models.jax_float64 import Array, Carry, Float64, type_of
 from silva_bench.frameworks.models.jax_programs import Traced, compiled
 
@@ -35,6 +35,14 @@ class _Progress(NamedTuple):
     target: Array
     patience: Array
     quiet: Array
+
+
+class _Tolerances(NamedTuple):
+    """How far each kind of loop is run on. An infinite tolerance leaves it as it is."""
+
+    forward: Array = np.inf
+    adjoint: Array = np.inf
+    series: Array = np.inf
 
 
 def _is_solver_loop(eqn: JaxprEqn) -> bool:
@@ -79,11 +87,11 @@ class _Survey:
 
 
 class _Settling(Float64):
-    """Runs each solver loop on to the tolerance for its pass; an infinite one leaves it as it is."""
+    """Runs each solver loop on to the tolerance for its kind."""
 
-    def __init__(self, survey: _Survey, forward_tol: Array, backward_tol: Array) -> None:
+    def __init__(self, survey: _Survey, tols: _Tolerances) -> None:
         super().__init__(traced_x64=True)
-        self._survey, self._tols, self._depth = survey, (backward_tol, forward_tol), 0
+        self._survey, self._tols, self._depth = survey, tols, 0
         self.changes: list[Array] = []
         """The first and last change of each forward loop that no other control flow holds."""
 
@@ -97,7 +105,8 @@ class _Settling(Float64):
 
     def _settle(self, eqn: JaxprEqn, body: Callable[[Carry], Carry], start: Carry) -> Carry:
         is_forward, results = id(eqn) in self._survey.forward, self._survey.results[id(eqn)]
-        tol = self._tols[is_forward]
+        is_series = eqn.params.get("length", np.inf) <= _LONGEST_SERIES
+        tol = self._tols.forward if is_forward else self._tols.series if is_series else self._tols.adjoint
 
         def step(old: _Progress) -> _Progress:
             carry = body(old.carry)
@@ -141,16 +150,16 @@ class PromotedGradient:
         self.survey = _Survey(self._jaxpr)
         self._program: Callable[..., Any] | None = None
 
-    def _settled(self, forward_tol: Array, backward_tol: Array, *flat: Array) -> tuple[Any, list[Array]]:
-        interpreter = _Settling(self.survey, forward_tol, backward_tol)
+    def _settled(self, tols: _Tolerances, *flat: Array) -> tuple[Any, list[Array]]:
+        interpreter = _Settling(self.survey, tols)
         found = interpreter.run(self._jaxpr, *self._consts, *flat)
         return jax.tree.unflatten(self._structure, found), interpreter.changes
 
-    def __call__(
-        self, blocks: Blocks, forward_tol: float = np.inf, backward_tol: float = np.inf
-    ) -> tuple[float, Blocks, np.ndarray]:
+    def __call__(self, blocks: Blocks, **tols: float) -> tuple[float, Blocks, np.ndarray]:
         """The value, the gradient, and a row for each forward loop with its first and last change."""
-        arguments = [np.asarray(x, float) for x in (forward_tol, backward_tol, *jax.tree.leaves(blocks), 1)]
+        arguments = jax.tree.map(
+            lambda x: np.asarray(x, float), (_Tolerances(**tols), *jax.tree.leaves(blocks), 1)
+        )
         with jax.enable_x64():
             self._program = self._program or compiled(self._settled, *arguments)
             (value, gradient), changes = jax.device_get(self._program(*arguments))
@@ -160,17 +169,17 @@ class PromotedGradient:
 class JaxIdeal(IdealModel):
     def __init__(self, program: PromotedGradient, blocks: Blocks, tol: float) -> None:
         self._program, self._blocks, self._tol = program, blocks, tol
-        _, self._at_root, changes = program(blocks, tol)
+        _, self._at_root, changes = program(blocks, forward=tol)
         settled = changes[changes[:, 1] <= _SETTLED]
         if len(changes) and not len(settled):
             raise NoEquilibrium(f"its iterates keep changing by {changes[:, 1].max():.1g} of their size")
         self.residual = float(settled[:, 0].max()) if len(settled) else np.nan
 
     def value(self, blocks: Blocks) -> float:
-        return self._program(blocks, self._tol)[0]
+        return self._program(blocks, forward=self._tol)[0]
 
     def gradient(self) -> Blocks:
-        return self._program(self._blocks, self._tol, self._tol)[1]
+        return self._program(self._blocks, forward=self._tol, adjoint=self._tol, series=self._tol)[1]
 
     def gradient_at_root(self) -> Blocks:
         return self._at_root
@@ -181,8 +190,10 @@ class JaxIdeal(IdealModel):
             return Cause.FAULT if survey.backward_solves else Cause.APPROXIMATION
         if not confirmed:
             return Cause.FAULT
-        is_series = all(eqn.params.get("length", np.inf) <= _LONGEST_SERIES for eqn in survey.backward)
-        return Cause.APPROXIMATION if is_series else Cause.ADJOINT_SOLVE
+        # A model may hold both, so see how much of the error the adjoint solves alone remove.
+        solved = self._program(self._blocks, forward=self._tol, adjoint=self._tol)[1]
+        mostly_solves = distance(solved, self.gradient()) < distance(solved, at_root)
+        return Cause.ADJOINT_SOLVE if mostly_solves else Cause.APPROXIMATION
 
     def is_stable(self) -> bool:
         """The loops have settled, and which map they iterate is not known."""

@@ -25,6 +25,19 @@ from silva_bench.frameworks.models.captured import random_rewinder, reachable
 from silva_bench.frameworks.models.jax_float64 import Float64
 from silva_bench.frameworks.models.jax_ideal import JaxIdeal, PromotedGradient
 from silva_bench.frameworks.models.jax_programs import Traced, compiled, trace
+from silva_bench.solvers import resuming
+
+_in_jit_cache_key = jax.make_user_context(False)
+
+
+def _trace_resumably(function: Callable[..., Any], *examples: Any) -> Traced | None:
+    """So that our own layers can be run on, also inside a `jit` that training has traced already."""
+    token = resuming.is_wanted.set(True)
+    try:
+        with _in_jit_cache_key(True):
+            return trace(function, *examples)
+    finally:
+        resuming.is_wanted.reset(token)
 
 
 @contextmanager
@@ -57,7 +70,7 @@ class _JaxLoss(BoundLoss):
         self.blocks = {
             name: np.asarray(jnp.asarray(self._leaves[at])) for name, at in self._positions.items()
         }
-        self._traced = trace(self._evaluate, self.blocks)
+        self._traced = _trace_resumably(self._evaluate, self.blocks)
         self.half_precision = bool(
             self._traced and any("float16" in str(x.dtype) for x in self._traced.arrays())
         )
@@ -81,7 +94,7 @@ class _JaxLoss(BoundLoss):
             value, backward = jax.vjp(lambda given: jnp.sum(self._evaluate(given)[term]) * 1.0, blocks)
             return value, backward(jnp.asarray(cotangent, value.dtype))[0]
 
-        traced = self._traced and trace(pullback, self.blocks, 1.0)
+        traced = self._traced and _trace_resumably(pullback, self.blocks, 1.0)
         return traced, traced.compile() if traced else pullback
 
     def _promote_pullback(self, term: str) -> PromotedGradient | None:
