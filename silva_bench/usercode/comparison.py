@@ -24,6 +24,8 @@ _SIZING_DIRECTIONS = 14
 """With these, an estimate is within a factor of two 998 times in 1000."""
 _LOOSEST_MEASUREMENT = 1e-2
 """A larger `rtol` accepts more, but does not make `.error` less accurate."""
+_NEGLIGIBLE = 0.1
+"""An error that is shown to be below this share of the tolerance is not sized further."""
 _FINEST_CONFIRMATION = 1e-5
 """What differences can resolve in a solved model. Beyond it, a candidate's doubt goes into the verdict."""
 
@@ -162,7 +164,7 @@ class Comparison:
         if candidate is not None and self.confirms(candidate):
             return self.against(candidate, floor)
         blocks, sums, exact = [], [], candidate
-        estimated: list[str] = []
+        estimated: dict[tuple[str, ...], Projections] = {}
         for group in self._groups(groups):
             length = max(
                 _length([self._lengths[name] for name in group]), _SHARE_TO_PASS * self._whole, floor
@@ -180,7 +182,7 @@ class Comparison:
             else:
                 gap = self._decide(found, length)
                 blocks.append(BlockError(group, gap.estimate, gap.uncertainty, found.true_length))
-                estimated += group
+                estimated[group] = found
         return self._measurement(blocks, *_summary([*sums, *self._estimated_sums(estimated)]), exact, floor)
 
     def _decide(self, found: Projections, length: float) -> Distance:
@@ -195,8 +197,9 @@ class Comparison:
                 return gap
             found.add_direction()
 
-    def _estimated_sums(self, names: Sequence[str]) -> list[np.ndarray]:
+    def _estimated_sums(self, groups: dict[tuple[str, ...], Projections]) -> list[np.ndarray]:
         """As `_sums`, for these blocks together, in steps that weigh them as the plain 2-norm does."""
+        names = tuple(name for group in groups for name in group)
         if not names:
             return []
         typical = {
@@ -206,11 +209,16 @@ class Comparison:
             for name in names
         }
         unit = min(typical.values())
-        sizes = {name: self._sizes[name] * unit / typical[name] for name in names}
-        found = self._project(sizes, unit * _length([_length(self._claimed[name]) for name in names]))
+        if len(names) == 1:  # There is nothing to weigh, so the directions that decided it still count.
+            found = groups[names]
+        else:
+            sizes = {name: self._sizes[name] * unit / typical[name] for name in names}
+            found = self._project(sizes, unit * _length([_length(self._claimed[name]) for name in names]))
+        whole = unit * _length([_length(block) for block in self._claimed.values()])
         while found.count < _SIZING_DIRECTIONS and not found.is_complete:
             gap = found.distance(found.claimed)
-            if gap.high < 2 * gap.estimate or not np.isfinite(gap.uncertainty):
+            negligible = gap.high + _SAFETY * gap.uncertainty < _NEGLIGIBLE * self._accuracy * whole
+            if negligible or gap.high < 2 * gap.estimate or not np.isfinite(gap.uncertainty):
                 break
             found.add_direction()
         error, claimed = found.distance(found.claimed).estimate, _length(found.claimed)
