@@ -82,6 +82,7 @@ class TrustsSlowSteps(Mirror):
 class TimesMoveTogether(Physics):
     """Differentiates all times at once, and only asks whether the states' rows are independent."""
 
-    def physics_loss(self, *arguments: Any, z0: Tensor, **settings: Any) -> dict[str, Tensor]:  # type: ignore[override]
+    def physics_loss(self, *arguments: Any, **settings: Any) -> dict[str, Tensor]:
         limits = {name: settings.pop(name) for name in ("tol", "max_iter") if name in settings}
-        return super().physics_loss(*arguments, **settings | _limits(z0, **limits) | {"z0": z0})
+        settings |= _limits(settings["z0"], **limits)
+        return super().physics_loss(*arguments, **settings)
