@@ -89,12 +89,12 @@ def test_second_derivatives_pass_saved_tensor_hooks(on_torch):
         assert_allclose(on_torch.run(on_torch.grad(on_torch.grad(root)), 0.5), 16)
 
 
-def test_batched_gradients_are_refused_by_name(on_torch):
+def test_batched_gradients_pass_a_solve(on_torch):
     def root(x):
         return on_torch.api.solve_equilibrium(lambda z: z / 2 + x, 0 * x).z
 
-    with pytest.raises(NotImplementedError, match="vectorize"):
-        torch.autograd.functional.jacobian(root, torch.ones(2), vectorize=True)
+    jacobian = torch.autograd.functional.jacobian(root, torch.ones(2), vectorize=True)
+    assert_allclose(jacobian, 2 * np.eye(2), atol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -69,7 +69,7 @@ def _rescue(system: FixedPoint, options: Options, state: State, turn: Array) -> 
     left = options.max_iter - state.iterations
     given_up = _given_up(system, state) & (left > 0)
     # A row goes on from where it is only if it was still improving, or has all but arrived.
-    arrived = state.norm <= state.rounding / system.eps**0.5
+    arrived = state.norm < state.rounding / system.eps**0.5
     resumed = state._replace(status=0 * state.status + MAX_ITER, idle=0 * state.idle)
     first = _merge(system, arrived | ((state.idle == 0) & (turn == 0)), resumed, system.begin())
     # Rows that ran out of budget must not take up this one.
