@@ -1,5 +1,6 @@
 """Users' models, problems and solvers, from the files that the documentation spells out."""
 
+import os
 import re
 import subprocess
 import sys
@@ -266,7 +267,9 @@ def test_an_asv_suite_tracks_a_subjects_evaluations_and_refuses_a_wrong_gradient
 
 def test_pytest_benchmark_runs_the_documented_file(project):
     command = [sys.executable, "-m", "pytest", "-q", f"{project}/test_speed.py::test_speed[4]"]
-    done = subprocess.run(command, cwd=project / "benchmarks", capture_output=True, text=True)
+    # pytest-benchmark times nothing if it takes itself for one of xdist's workers.
+    alone = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_XDIST")}
+    done = subprocess.run(command, cwd=project / "benchmarks", capture_output=True, text=True, env=alone)
     assert done.returncode == 0 and "1 passed" in done.stdout and "Rounds" in done.stdout, done.stdout
 
 
