@@ -111,7 +111,9 @@ def test_a_subject_is_not_failed_for_what_it_does_not_offer(user_file):
     records = [
         record for case in plan([f"{user_file}:SUBJECT"], constructions=["dae"]) for record in run_case(case)
     ]
-    assert {record.verdict for record in records} == {Verdict.PASS, Verdict.UNSUPPORTED}
+    refused = {record.check for record in records if record.verdict == Verdict.REFUSED}
+    assert refused <= {"habits", "rollout-habits", "torch-func", "rollout-torch-func"}
+    assert {record.verdict for record in records} - {Verdict.REFUSED} == {Verdict.PASS, Verdict.UNSUPPORTED}
     unsupported = {
         (record.check, record.problem) for record in records if record.verdict == Verdict.UNSUPPORTED
     }

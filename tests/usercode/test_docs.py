@@ -81,5 +81,8 @@ def test_the_guides_gate_passes_a_right_layer_and_blocks_a_broken_one(project, m
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_an_example_reaches_its_answer(example, tmp_path):
     output = python("-W", "error:the check was inconclusive", example, folder=tmp_path)
-    assert float(output.rpartition("largest error: ")[2]) < (1e-6 if "dae" in example.name else 0.05)
+    if "digits" in example.name:
+        assert float(output.rpartition("held-out digits: ")[2].strip().rstrip("%")) > 85
+    else:
+        assert float(output.rpartition("largest error: ")[2]) < (1e-6 if "dae" in example.name else 0.05)
     assert "verdict: fail" not in output
