@@ -33,7 +33,10 @@ def write_report(runs: Sequence[Path], out: Path, formats: Sequence[str], comman
         )
     results = Results(read_runs(runs))
     if SCOREBOARD in formats and not scoreboard.section(results).tables:
-        raise InputError("a scoreboard needs runs of `verify` on at least two libraries")
+        raise InputError(
+            "a scoreboard needs runs of `verify` on at least two libraries, "
+            f"and at most {scoreboard.MAX_LIBRARIES}"
+        )
     make_writable(out)
     formats = formats or FORMATS
     report = build_report(results, command, draw=not {"html", "markdown", SCOREBOARD}.isdisjoint(formats))

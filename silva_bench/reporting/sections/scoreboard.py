@@ -17,6 +17,8 @@ from silva_bench.subjects.loading import package_of
 Causes = dict[int, Finding]
 """The finding of each failed entry, by the entry's `id`."""
 TITLE = "Scoreboard"
+MAX_LIBRARIES = 40
+"""More than this are no longer a choice to read through, and their tables would swamp the page."""
 WORK, NOT_OFFERED = "work-precision", "offered"
 SIGNS = {UNEXPLAINED: "❓", FAULT: "❌", KNOWN: "❌", LIMIT: "⚠️"}
 PASSES, CANNOT, UNCHECKED = "✅ pass", "cannot run this", "not checked"
@@ -43,10 +45,10 @@ NOTES = (
 
 
 def section(results: Results) -> Section:
-    """Empty unless the runs verify two libraries or more."""
+    """Empty unless the runs verify from two to `MAX_LIBRARIES` libraries."""
     verified = {r.case for run in results.runs if run.info.get("kind") == "verify" for r in run.records}
     offered = [entry for entry in results.entries if entry.case in verified and entry.check != NOT_OFFERED]
-    if len({entry.label for entry in offered if entry.subject not in BACKENDS}) < 2:
+    if not 2 <= len({entry.label for entry in offered if entry.subject not in BACKENDS}) <= MAX_LIBRARIES:
         return Section(TITLE)
     found = findings(offered)
     cause = {id(entry): finding for finding in found for entry in finding.entries}
