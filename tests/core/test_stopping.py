@@ -209,7 +209,7 @@ def test_mirror_gets_dim_and_empty_pixels_beside_a_bright_one(on, dtype, peak, e
         transition = on.api.SILVABurgMirrorTransition(forward_operator=operator)
         return on.api.SILVAPoissonMirrorEquilibrium(transition=transition)(counts)
 
-    assert_allclose(on.run(restore, blur, image @ blur, dtype=dtype), image, rtol=error, atol=error)
+    assert_allclose(on.run(restore, blur, image @ blur, dtype=dtype), image, rtol=error, atol=error / 100)
 
 
 def test_mirror_refuses_a_contrast_that_float32_cannot_hold(on_torch):
