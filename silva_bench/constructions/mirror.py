@@ -75,8 +75,8 @@ class Burg:
     def scaled_step(self, x: Array, y: Array) -> Array:
         """A gradient step over a diagonal bound on the curvature (Erdogan and Fessler 1999), kept positive.
 
-        It has the Burg step's equilibria, and so its exact gradient, but its rate depends neither on the
-        scale of the counts nor on their contrast.
+        It has the Burg step's equilibria, and so its exact gradient, but its rate does not depend on the
+        scale of the counts. High contrast still slows it; `mirror_contrast` finishes those solves.
         """
         be, xp = self.be, self.be.xp
         intensity, demand, penalty = self._gradient(x, y)

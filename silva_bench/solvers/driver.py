@@ -92,9 +92,6 @@ class Method:
     def start(self, state: State) -> Any:
         return ()
 
-    def wanted(self, state: State, memory: Any) -> Array:
-        return True
-
     def step(self, state: State, memory: Any, budget: Array) -> tuple[Array, Any, Array]:
         """The next point, the new memory, and how many of the `budget` iterations that took."""
         raise NotImplementedError
@@ -188,12 +185,12 @@ def iterate(
     memory: Any = None,
     advance: Callable[[System, Method, State, Array, Array], State] = advance,
 ) -> tuple[State, Any]:
-    """Run `method` until every row is done, the budget is spent, or the method gives way."""
+    """Run `method` until every row is done or the budget is spent."""
     be = system.be
 
     def unfinished(carry: tuple[State, Any]) -> Array:
-        state, memory = carry
-        return state.active.any() & (state.spent < max_iter) & method.wanted(state, memory)
+        state = carry[0]
+        return state.active.any() & (state.spent < max_iter)
 
     def step(carry: tuple[State, Any]) -> tuple[State, Any]:
         state, memory = carry

@@ -13,7 +13,7 @@ CANCELLATION = 16
 """Random probes can understate terms that cancel, so what they find beyond the entry counts this often."""
 OUTLIER = 16
 """That allowance ends at this many typical entries: beside an outlier it would cost the others digits."""
-LEAST_SHARE = 1 / 8
+OUTLIER_SHARE = 1 / 8
 """Past that, this share of the terms counts, which puts the entry's floor at twice their rounding."""
 RESOLVED = 4
 """A change of the residual means something once it is this many times its rounding."""
@@ -42,7 +42,7 @@ def entry_terms(be: Backend, f: Map, x: Array, image: Array, turn: Array, roundi
     response = xp.maximum(changes[0], changes[1]) / step
     beyond = xp.where(response > 2 * size, response - 2 * size, 0)
     typical = xp.mean(xp.sqrt(size), axis=1, keepdims=True) ** 2
-    cancelling = xp.maximum(xp.minimum(CANCELLATION * beyond, OUTLIER * typical), LEAST_SHARE * beyond)
+    cancelling = xp.maximum(xp.minimum(CANCELLATION * beyond, OUTLIER * typical), OUTLIER_SHARE * beyond)
     return xp.minimum(size + cancelling, xp.max(size, axis=1, keepdims=True))
 
 
