@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from silva_bench import InputError, check_gradient
+from silva_bench.torch import SILVAPhysicsInformedEquilibrium, SolverConfig
 
 
 class Cell(nn.Module):
@@ -176,6 +177,24 @@ def test_a_term_that_differentiates_the_transition(adjoint, expected):
 def test_a_map_with_no_stable_equilibrium_is_named(cell, evidence):
     result = check_gradient(fit, Deq(cell(), steps=20))
     assert outcome(result) == "no-equilibrium" and evidence in str(result)
+
+
+@pytest.mark.parametrize(
+    "settings, expected",
+    [
+        ({"backward_mode": "jfb"}, "approximation"),
+        ({"backward_mode": "neumann", "neumann_terms": 2}, "approximation"),
+        ({"backward_max_iter": 1, "backward_solver": "picard", "on_failure": "ignore"}, "adjoint-solve"),
+    ],
+)
+def test_the_cause_is_named_through_our_time_derivative(settings, expected):
+    model = SILVAPhysicsInformedEquilibrium(8, 1, state_scale=1.0, config=SolverConfig(**settings))
+
+    def loss(model):
+        times = torch.linspace(0, 2, 11)
+        return model.physics_loss(times, lambda t, y: -y, initial_time=0.0, initial_state=1.0).total
+
+    assert outcome(result := check_gradient(loss, model)) == expected, result
 
 
 def test_a_state_in_a_dict_beside_other_results():

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.graph import _engine_run_backward
 from torch.utils._python_dispatch import _disable_current_modes
 
 from silva_bench.frameworks.models.transitions import Call, Path, Sample, Transition, innermost, recognise
@@ -148,6 +149,8 @@ class Search:
 
     def __init__(self, modules: Mapping[int, Any], named: torch.nn.Module | None) -> None:
         self.modules, self._named = modules, named
+        self.differentiates = False
+        """Whether the loss runs a backward pass of its own, as for a time derivative."""
         self._calls: dict[Site, list[Call]] = defaultdict(list)
         self._last: dict[Site, dict[Path, Tensor]] = {}
         self._first_nodes: dict[Site, set[Any]] = {}
@@ -155,11 +158,11 @@ class Search:
         self._callees: dict[Site, set[Site]] = defaultdict(set)
 
     def watch(self) -> Any:
-        return watching(
-            lambda frame: _may_be_transition(frame.f_code, frame.f_globals.get("__name__")),
-            self._entered,
-            self._returned,
-        )
+        return watching(self._wanted, self._entered, self._returned)
+
+    def _wanted(self, frame: FrameType) -> bool:
+        self.differentiates |= frame.f_code is _engine_run_backward.__code__
+        return _may_be_transition(frame.f_code, frame.f_globals.get("__name__"))
 
     def _entered(self, invocation: Invocation) -> tuple[int, dict[Path, Sample]]:
         # A weight is no state, although a weight norm returns nearly the one that it is given.

@@ -31,12 +31,11 @@ class Habits(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.half_precision = self.differentiates = False
+        self.half_precision = False
         self.draws: dict[Any, torch.dtype] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        self.differentiates |= func is torch.autograd.grad
         if isinstance(result, Tensor):
             self.half_precision |= result.dtype in (torch.float16, torch.bfloat16)
             if func in _SAMPLERS:

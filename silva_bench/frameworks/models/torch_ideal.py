@@ -130,7 +130,8 @@ class _Evaluation:
         self._latest: dict[int, _Solve] = {}
         self._visible: int | None = None
         self._outer_backward: int | None = None
-        self._keep_graphs = False
+        self._solving: _Solve | None = None
+        """The solve of the latest product, until the loss's own backward pass reaches a root again."""
 
     def substitute(self, found: Found, step: Step, state: Sequence[Tensor], image: Sequence[Tensor]) -> None:
         """Overwrite the values of `image`. Its graph stays, so the transition keeps its Jacobian."""
@@ -243,7 +244,7 @@ class _Evaluation:
                 value.register_hook(partial(self._on_product, held[0], zero_products and value.is_leaf))
 
         def intercept(func: Any, args: Any, kwargs: Any) -> Any:
-            if any(solve.products for solve in self.solves) and getattr(func, "__name__", "") in _COMPARES:
+            if self._solving and getattr(func, "__name__", "") in _COMPARES:
                 self.tests_convergence |= args[0].is_floating_point()
             if torch.is_grad_enabled() and self._reads_values(func):
                 with without_modes():
@@ -253,10 +254,17 @@ class _Evaluation:
         self.mode.intercept = intercept
 
     def _on_product(self, solve: _Solve, zero: bool, product: Tensor | None) -> Tensor | None:
-        if self._outer_backward is None or self.in_outer_backward() or product is None:
+        if self._outer_backward is None or product is None:
+            return None
+        if self.in_outer_backward():
+            self._solving = None
             return None
         with without_modes():
             if product.any():
+                # Earlier products belong to a later solve that reads this root, as that of dz/dt does.
+                if self._solving is None:
+                    solve.products.clear()
+                self._solving = solve
                 solve.products.setdefault(torch._C._current_graph_task_id(), sample(product).entries)
             return 0 * product if zero else None
 

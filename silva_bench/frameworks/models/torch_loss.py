@@ -75,7 +75,7 @@ class _TorchLoss(BoundLoss):
         with _eager(), state.discovering(), self._habits, search.watch():
             found = loss(params)
         self.values = {name: _to_numpy(term) for name, term in named_terms(found).items()}
-        self.half_precision, self.differentiates = self._habits.half_precision, self._habits.differentiates
+        self.half_precision, self.differentiates = self._habits.half_precision, search.differentiates
         found = search.transitions()
         if named is not None and not found:
             raise InputError("transition is never called with a state that has the shapes of its result")
