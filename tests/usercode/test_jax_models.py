@@ -1,5 +1,6 @@
 """`check_gradient` on the habits of real JAX models, none of which is edited for the check."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -68,6 +69,83 @@ def test_our_own_layer_is_run_on_to_its_root_after_training(settings, expected):
     claimed, true = jax.grad(loss)(W), jax.grad(unrolled)(W)
     assert outcome(result := check_gradient(loss, W)) == expected, result
     assert result.error == pytest.approx(np.linalg.norm(claimed - true) / np.linalg.norm(true), rel=0.02)
+
+
+def python_for(steps):
+    def solve(f, z):
+        for _ in range(steps):
+            z = f(z)
+        return z
+
+    return solve
+
+
+def python_while(tol):
+    def solve(f, z):
+        while jnp.linalg.norm(f(z) - z) > tol * jnp.linalg.norm(z):
+            z = f(z)
+        return z
+
+    return solve
+
+
+def holding_finished_rows(tol):
+    def solve(f, z):
+        def step(carry):
+            z, done = carry
+            near = jnp.linalg.norm(f(z) - z, axis=1) < tol * jnp.linalg.norm(z, axis=1)
+            return jnp.where(done[:, None], z, f(z)), done | near
+
+        return lax.while_loop(lambda carry: ~carry[1].all(), step, (z, jnp.zeros(len(z), bool)))[0]
+
+    return solve
+
+
+@pytest.mark.parametrize(
+    "forward, adjoint, expected",
+    [
+        (python_for(12), python_for(30), "pass"),
+        (python_for(3), python_for(30), "forward-solve"),
+        (python_for(30), python_for(4), "approximation"),
+        (python_while(2e-3), python_while(1e-3), "pass"),
+        (python_while(0.1), python_while(1e-4), "forward-solve"),
+        (holding_finished_rows(5e-3), holding_finished_rows(1e-3), "pass"),
+        (holding_finished_rows(1e-5), holding_finished_rows(0.4), "adjoint-solve"),
+    ],
+)
+def test_a_solver_is_run_on_however_its_loop_is_written(forward, adjoint, expected):
+    def cell(weight, z):
+        return jnp.tanh(z @ weight + X)
+
+    def backward(saved, cotangent):
+        pullback = jax.vjp(cell, *saved)[1]
+        return pullback(adjoint(lambda u: cotangent + pullback(u)[1], cotangent))[:1]
+
+    root = jax.custom_vjp(lambda weight: forward(lambda z: cell(weight, z), 0 * X))
+    root.defvjp(lambda weight: (z := root(weight), (weight, z)), backward)
+    claimed = jax.grad(lambda weight: jnp.sin(root(weight)).sum())(W)
+    true = jax.grad(lambda weight: jnp.sin(python_for(60)(lambda z: cell(weight, z), 0 * X)).sum())(W)
+    assert outcome(result := check_gradient(lambda w: jnp.sin(root(w)).sum(), W)) == expected, result
+    assert result.error == pytest.approx(np.linalg.norm(claimed - true) / np.linalg.norm(true), rel=0.02)
+
+
+def test_a_fault_in_an_unrolled_python_loop_is_not_taken_for_a_solve():
+    def loss(weight):
+        return python_for(5)(lambda z: jnp.tanh(z @ off_by(1.2, weight) + X), 0 * X).sum()
+
+    result = check_gradient(loss, W)
+    assert outcome(result) == "fault" and result.error == pytest.approx(0.2, rel=0.3)
+
+
+def test_an_equinox_state_that_the_loss_captures_is_not_used_up():
+    layer, state = eqx.nn.make_with_state(eqx.nn.BatchNorm)(4, axis_name="batch", mode="batch")
+
+    def loss(layer):
+        normalise = jax.vmap(lambda row: layer(row, state)[0], axis_name="batch")
+        return jnp.sin(normalise(X)).sum()
+
+    assert (result := check_gradient(loss, layer)).ok, result
+    assert jnp.isfinite(loss(layer))
 
 
 def test_a_map_with_no_equilibrium_is_named():

@@ -4,7 +4,7 @@ A solver loop is a `while`, or a scan over nothing. Reverse mode cannot pass thr
 have stacked the steps of the second, so neither is part of an unrolled network.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +17,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from silva_bench.frameworks.models.base import Blocks, Cause, IdealModel, NoEquilibrium, distance
 from silva_bench.frameworks.models.jax_float64 import Array, Carry, Float64, type_of
 from silva_bench.frameworks.models.jax_programs import Traced, compiled
+from silva_bench.frameworks.models.jax_unrolled import with_loops_rolled
 
 _PATIENCE = 150
 """Steps in which a loop's change must halve."""
@@ -35,6 +36,8 @@ class _Progress(NamedTuple):
     target: Array
     patience: Array
     quiet: Array
+    released: Array
+    """Whether the loop has stood still, so that it may no longer hold finished rows."""
 
 
 class _Tolerances(NamedTuple):
@@ -54,6 +57,18 @@ def _is_solver_loop(eqn: JaxprEqn) -> bool:
 
 def _is_float(var: Any) -> bool:
     return jnp.issubdtype(var.aval.dtype, jnp.floating)
+
+
+def _holding_selects(eqn: JaxprEqn) -> Iterator[tuple[JaxprEqn, int]]:
+    """The choices by which a loop keeps an old value, each with the position of the new one."""
+    body = (eqn.params.get("body_jaxpr") or eqn.params["jaxpr"]).jaxpr
+    carries = zip(body.outvars, body.invars[-len(body.outvars) :], strict=True)
+    old_value = {id(new): old for new, old in carries if _is_float(old)}
+    for inner in body.eqns:
+        if inner.primitive.name == "select_n" and len(inner.invars) == 3:
+            for kept, other in ((1, 2), (2, 1)):
+                if inner.invars[kept] is old_value.get(id(inner.outvars[0])):
+                    yield inner, other
 
 
 class _Survey:
@@ -92,12 +107,17 @@ class _Settling(Float64):
     def __init__(self, survey: _Survey, tols: _Tolerances) -> None:
         super().__init__(traced_x64=True)
         self._survey, self._tols, self._depth = survey, tols, 0
+        self._releases: dict[int, tuple[Array, int]] = {}
+        """By the id of a choice that holds a value: whether to take the new one, and which that is."""
         self.changes: list[Array] = []
         """The first and last change of each forward loop that no other control flow holds."""
 
     def equation(self, eqn: JaxprEqn, inputs: list[Array]) -> Sequence[Array]:
         self._depth += 1
         found = super().equation(eqn, inputs)
+        if id(eqn) in self._releases:
+            released, new = self._releases.pop(id(eqn))
+            found = [lax.select(released, inputs[new], found[0])]
         if id(eqn) in self._survey.results:
             found = self._settle(eqn, self.body_of(eqn, inputs), list(found))
         self._depth -= 1
@@ -109,6 +129,7 @@ class _Settling(Float64):
         tol = self._tols.forward if is_forward else self._tols.series if is_series else self._tols.adjoint
 
         def step(old: _Progress) -> _Progress:
+            self._releases |= {id(select): (old.released, new) for select, new in _holding_selects(eqn)}
             carry = body(old.carry)
             moved = sum(jnp.sum((carry[index] - old.carry[index]) ** 2) for index in results)
             change = jnp.sqrt(moved / (sum(jnp.sum(carry[index] ** 2) for index in results) + 1e-300))
@@ -121,9 +142,10 @@ class _Settling(Float64):
                 jnp.where(halved & (change > 0), change / 2, old.target),
                 jnp.where(finite, jnp.where(halved, _PATIENCE, old.patience - 1), 0),
                 jnp.where(change <= tol, old.quiet + 1, 0),
+                old.released | (change == 0),
             )
 
-        begun = _Progress(start, 0.0, 0.0, np.inf, jnp.where(tol < 1, _PATIENCE, 0), 0)
+        begun = _Progress(start, 0.0, 0.0, np.inf, jnp.where(tol < 1, _PATIENCE, 0), 0, False)
         end = lax.while_loop(lambda now: (now.patience > 0) & (now.quiet < _QUIET_STEPS), step, begun)
         if is_forward and self._depth == 1:
             self.changes.append(jnp.stack([end.first_change, end.change]))
@@ -146,7 +168,9 @@ class PromotedGradient:
                 [True] * len(inlined.out_avals),
                 instantiate=True,
             )[0]
-        self._consts, self._structure, self._flat = inlined.consts, traced.structure, flat
+            if not _Survey(self._jaxpr).forward:
+                self._jaxpr = with_loops_rolled(self._jaxpr)
+        self._consts, self._structure = inlined.consts, traced.structure
         self.survey = _Survey(self._jaxpr)
         self._program: Callable[..., Any] | None = None
 

@@ -22,6 +22,7 @@ from silva_bench.frameworks.models.base import (
     require_checkable,
 )
 from silva_bench.frameworks.models.captured import random_rewinder, reachable
+from silva_bench.frameworks.models.jax_branches import trace_branches_taken
 from silva_bench.frameworks.models.jax_float64 import Float64
 from silva_bench.frameworks.models.jax_ideal import JaxIdeal, PromotedGradient
 from silva_bench.frameworks.models.jax_programs import Traced, compiled, trace
@@ -35,16 +36,29 @@ def _trace_resumably(function: Callable[..., Any], *examples: Any) -> Traced | N
     token = resuming.is_wanted.set(True)
     try:
         with _in_jit_cache_key(True):
-            return trace(function, *examples)
+            return trace(function, *examples) or trace_branches_taken(function, *examples)
     finally:
         resuming.is_wanted.reset(token)
+
+
+def _rewinder(objects: list[Any]) -> Callable[[], None]:
+    """For random generators, and for Equinox's states, each of which a call uses up."""
+    rewind_generators = random_rewinder(objects)
+    states = [(vars(item), dict(vars(item))) for item in objects if isinstance(item, eqx.nn.State)]
+
+    def rewind() -> None:
+        rewind_generators()
+        for live, saved in states:
+            live.update(saved)
+
+    return rewind
 
 
 @contextmanager
 def bind(loss: Callable[[Any], Any], params: Any, transition: Any) -> Iterator[BoundLoss]:
     if transition is not None:
         raise InputError("transition names a torch module; on JAX, solver loops are found without it")
-    rewind = random_rewinder(reachable(loss, params))
+    rewind = _rewinder(reachable(loss, params))
     with ExitStack() as stack:
         stack.callback(rewind)
         # JAX logs the traceback of a failed solve as well as raising it, and a step may make one fail.
