@@ -223,9 +223,9 @@ def _jacobian(cell: TransitionUnderTest, root: Array) -> Iterator[TransitionRow]
 
     rows = rows_for(lambda at: cell.apply(cell.transition, *at), (root, cell.inputs))
     found = dict(zip(("in the state", "in the inputs"), rows, strict=True))
-    weights, with_weights = cell.tools.weights_of(cell.transition)
+    weights, step = cell.weights
     if weights:
-        rows = rows_for(lambda given: cell.apply(with_weights(given), root, cell.inputs), weights)
+        rows = rows_for(lambda given: step(given, root, cell.inputs), weights)
         found["in the weights"] = max(
             rows, key=lambda row: (row.verdict is Verdict.FAIL, row.verdict is not Verdict.PASS, row.error)
         )

@@ -78,6 +78,12 @@ class TransitionUnderTest:
     def step(self, state: Array, inputs: Array = None) -> Array:
         return self._step(state, self.inputs if inputs is None else inputs)
 
+    @cached_property
+    def weights(self) -> tuple[Any, Callable[[Any, Array, Array], Array]]:
+        """The trainable arrays, and one step as a function of them, a state and the inputs."""
+        point = self.shifted(self.state), self.inputs
+        return self.tools.weights_of(self.transition, self.extra, self.apply, *point)
+
     def config(self, **settings: Any) -> Any:
         solver = "broyden" if settings.get("backward_mode") == "shine" else self.solver
         return self.api.SolverConfig(
@@ -123,14 +129,10 @@ class TransitionUnderTest:
         """Of <cotangent, root> in the parameters and inputs, as one vector, with each solve's report."""
         reports: list[Any] = []
         config = self.config(monitor=reports.append, **settings)
-
-        weights, with_weights = self.tools.weights_of(self.transition)
+        weights, step = self.weights
 
         def loss(params: Any) -> Array:
-            transition, inputs = with_weights(params[0]), params[1]
-            result = self.api.solve_equilibrium(
-                lambda z: self.apply(transition, z, inputs), self.state, config
-            )
+            result = self.api.solve_equilibrium(lambda z: step(params[0], z, params[1]), self.state, config)
             return (cotangent * result.z).sum()
 
         with bind_loss(loss, (weights, self.inputs)) as bound:

@@ -249,6 +249,22 @@ def test_a_wrong_gradient_in_the_weights_is_named(as_module):
     assert ("The worst is weight" if as_module else "of shape (3, 3)") in str(result)
 
 
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_weights_in_a_further_argument_are_checked_and_constants_are_not(framework):
+    if framework == "torch":
+        xp, detach, weight = torch, torch.detach, torch.eye(3, requires_grad=True)
+    else:
+        xp, detach, weight = jnp, jax.lax.stop_gradient, jnp.eye(3)
+    frozen, x = xp.ones(3), xp.ones((4, 3))
+
+    def transition(z, x, weight):
+        return z @ (0.4 * weight + 0.1 * detach(weight)) + detach(frozen) * x
+
+    result = check_transition(transition, 0 * x, x, weight)
+    (failed,) = [row for row in result.rows if row.verdict == "fail"]
+    assert failed.quantity == "in the weights" and "of shape (3, 3)" in failed.message
+
+
 def test_a_module_that_is_closed_over_keeps_its_buffers():
     norm, x = nn.BatchNorm1d(3, eps=1.0), torch.randn(8, 3)
     assert check_transition(lambda z, x: norm(z) / 2 + x, 0 * x, x, independent_rows=False).ok

@@ -74,11 +74,22 @@ def run(compute: Callable[[], Any]) -> Any:
     return compiled(compute)()
 
 
-def weights_of(transition: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """Only the leaves of a pytree: a function's captured arrays cannot be told from its constants."""
-    return transition if any(
-        map(eqx.is_inexact_array, jax.tree.leaves(transition))
-    ) else {}, lambda given: given or transition
+def weights_of(
+    transition: Any, extra: Any, apply: Callable[..., Array], state: Array, inputs: Array
+) -> tuple[Any, Callable[..., Array]]:
+    """The leaves of a pytree, or else what it captures or gets in `extra`, unless that has no gradient."""
+    if any(map(eqx.is_inexact_array, jax.tree.leaves(transition))):
+        return transition, apply
+    program = jax.make_jaxpr(partial(apply, transition))(state, inputs)
+    names = [f"captured {index}, of shape {np.shape(array)}" for index, array in enumerate(program.consts)]
+    captured = dict(zip(names, program.consts, strict=True))
+
+    def with_weights(given: dict[str, Array], z: Array, x: Array) -> Array:
+        return jax.core.eval_jaxpr(program.jaxpr, [*(captured | given).values()], z, x)[0]
+
+    floats = {name: jnp.asarray(x) for name, x in captured.items() if jnp.issubdtype(x.dtype, jnp.floating)}
+    gradient = run(lambda: jax.grad(lambda given: jnp.sin(with_weights(given, state, inputs)).sum())(floats))
+    return {name: array for name, array in floats.items() if np.any(gradient[name])}, with_weights
 
 
 @contextmanager

@@ -79,17 +79,20 @@ def run(compute: Callable[[], Any]) -> Any:
     return compute()
 
 
-def weights_of(transition: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """The trainable arrays, closed over or not, and a function from those to the transition."""
-    if isinstance(transition, torch.nn.Module):
-        found = dict(transition.named_parameters())
-    else:
-        tensors = (item for item in reachable(transition) if issubclass(type(item), Tensor) and item.is_leaf)
-        found = {
-            f"captured {index}, of shape {tuple(item.shape)}": item for index, item in enumerate(tensors)
-        }
-    trainable = {name: item for name, item in found.items() if item.requires_grad and item.numel()}
-    return trainable, lambda _: transition
+def weights_of(
+    transition: Any, extra: Any, apply: Callable[..., Tensor], state: Tensor, inputs: Tensor
+) -> tuple[Any, Callable[..., Tensor]]:
+    """The trainable arrays, and `apply(transition, z, x)` as a function of those in place of `transition`.
+
+    `extra` holds the transition's further arguments, and `state` and `inputs` are a typical point.
+    """
+    is_module = isinstance(transition, torch.nn.Module)
+    named = dict(transition.named_parameters()) if is_module else {}
+    reached = reachable(extra) if is_module else reachable(transition, extra)
+    tensors = (item for item in reached if issubclass(type(item), Tensor) and item.is_leaf)
+    named |= {f"captured {index}, of shape {tuple(item.shape)}": item for index, item in enumerate(tensors)}
+    trainable = {name: item for name, item in named.items() if item.requires_grad and item.numel()}
+    return trainable, lambda _, z, x: apply(transition, z, x)
 
 
 @contextmanager
