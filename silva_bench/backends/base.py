@@ -1,6 +1,6 @@
 """What the shared numerics need from a framework."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 Array: TypeAlias = Any
@@ -126,6 +126,19 @@ class Backend(Protocol):
 
     def vjp(self, function: Map, primal: Array) -> tuple[Array, Map]:
         """The value and a reusable, differentiable vector-Jacobian product."""
+
+    def pushforward(
+        self, function: Callable[..., Array], primals: Sequence[Array], tangents: Sequence[Array]
+    ) -> Array:
+        """One Jacobian-vector product, or zero if `function` has a reverse mode that cannot give one."""
+
+    def closure(
+        self, function: Callable[..., Array], *examples: Array
+    ) -> tuple[Callable[..., Array], list[Array]]:
+        """`function` with the captured arrays that can have derivatives as a first argument, and those."""
+
+    def differentiated(self, arrays: Sequence[Array]) -> list[Array]:
+        """A control flag for each: whether a derivative in it is being taken; `False` if none can be."""
 
     def specialize(self, function: Map, example: Array) -> Map:
         """Prepare `function` for many calls. Not differentiable."""

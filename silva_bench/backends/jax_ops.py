@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from silva_bench.backends.base import TF32_EPSILON, Array, Map, Replay
+from silva_bench.backends.jax_captures import closure, differentiated, pushforward
 from silva_bench.backends.jax_guard import guard
 from silva_bench.backends.jax_implicit import detached, implicit, linear_solve
 from silva_bench.backends.jax_loops import cond, repeat, scan, vary, varying_axes, while_loop
@@ -18,6 +19,9 @@ from silva_bench.backends.jax_tracing import as_input, evaluate, trace
 from silva_bench.backends.jax_user import user_function
 
 __all__ = [
+    "closure",
+    "differentiated",
+    "pushforward",
     "cond",
     "detached",
     "guard",

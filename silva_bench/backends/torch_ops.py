@@ -10,6 +10,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from silva_bench.backends.base import Array
+from silva_bench.backends.torch_closures import checkpoint, closure, differentiated, pushforward
 from silva_bench.backends.torch_implicit import detached, implicit, linear_solve
 from silva_bench.backends.torch_products import linearize, vjp
 from silva_bench.backends.torch_settings import HALF, rounding_unit, undo_autocast
@@ -17,6 +18,10 @@ from silva_bench.backends.torch_specialize import replay, replay_pullback, speci
 from silva_bench.backends.torch_user import as_called, user_function
 
 __all__ = [
+    "checkpoint",
+    "closure",
+    "differentiated",
+    "pushforward",
     "as_called",
     "detached",
     "implicit",
@@ -111,11 +116,6 @@ def scan(body: Callable[[T, Any], tuple[T, Any]], carry: T, inputs: Any) -> tupl
         carry, output = body(carry, entry)
         outputs.append(output)
     return carry, tuple(torch.stack(column) for column in zip(*outputs, strict=True))
-
-
-def checkpoint(function: Callable[..., T]) -> Callable[..., T]:
-    # A second run would read whatever parameters a module has by then, as after `functional_call`.
-    return function
 
 
 def store(buffer: Array, slot: Array, value: Array) -> Array:
