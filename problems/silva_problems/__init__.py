@@ -3,7 +3,16 @@
 Importing a module below registers its problems. None imports a framework or SciPy.
 """
 
-from silva_problems import blocks, cells, dae_fields, dae_published, layers, sized_daes, sized_layers  # noqa: F401
+from silva_problems import (  # noqa: F401
+    blocks,
+    cells,
+    dae_fields,
+    dae_published,
+    layers,
+    sized_daes,
+    sized_layers,
+    stiff_odes,
+)
 from silva_problems.daes import DaeProblem, Equations
 from silva_problems.fixed_points import FixedPointProblem
 from silva_problems.odes import OdeProblem

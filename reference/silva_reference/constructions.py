@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from silva_reference import adversarial, graph, mirror
-from silva_reference.complex_step import Inputs
+from silva_reference.complex_step import STEP, Inputs
 from silva_reference.fixed_points import NoRootFound
 from silva_reference.implicit import Solve
 from silva_reference.runge_kutta import RungeKutta
+from silva_reference.sensitivities import TOLERANCE
 from silva_reference.tableaux import Tableau
 
 Array = np.ndarray
@@ -29,16 +30,24 @@ def linear_solve(solve: Solve, matvec: Equation, params: Inputs, b: Array) -> Ar
 
 
 def ode_solve(solve: Solve, dynamics: Equation, params: Inputs, y0: Array, times: Array) -> Array:
-    """A complex step rides along the steps that the real solution takes."""
+    """A complex step rides along as a real tangent, since LSODA, which takes stiff problems too, is real."""
     from scipy.integrate import solve_ivp
 
-    span, start = (times[0], times[-1]), y0.astype(np.result_type(y0, *params))
-    solved = solve_ivp(
-        lambda t, y: dynamics(params, np.asarray(t), y), span, start, "DOP853", times, rtol=1e-13, atol=1e-15
-    )
+    moves, width = np.iscomplexobj(np.zeros(0, np.result_type(y0, *params))), len(y0)
+
+    def split(y: Array) -> Array:
+        return np.concatenate([y.real, y.imag / STEP]) if moves else y
+
+    def joined(x: Array) -> Array:
+        return x[:width] + 1j * STEP * x[width:] if moves else x
+
+    def rate(t: float, x: Array) -> Array:
+        return split(dynamics(params, np.asarray(t), joined(x)))
+
+    solved = solve_ivp(rate, times[[0, -1]], split(y0), "LSODA", times, rtol=TOLERANCE, atol=TOLERANCE / 10)
     if not solved.success:
         raise NoRootFound(f"the reference's integration failed: {solved.message}")
-    return solved.y.T
+    return joined(solved.y).T
 
 
 def physics_loss(

@@ -9,10 +9,12 @@ import numpy as np
 from silva_bench.backends import Array, Backend
 from silva_bench.constructions.adaptive import March
 from silva_bench.constructions.algebraic import algebraic_state, loses_index, solve_constraint
+from silva_bench.constructions.collocation import collocation
 from silva_bench.constructions.radau import Radau
 from silva_bench.constructions.stage_solver import StageSolver
 from silva_bench.constructions.stages import Dae, inside
 from silva_bench.constructions.state_forms import flattened, without_mass
+from silva_bench.constructions.step_control import StepControl
 from silva_bench.constructions.tableaux import Tableau, named_tableau
 from silva_bench.constructions.times import as_grid, rounded
 from silva_bench.constructions.validation import require_count, require_number, require_that
@@ -84,20 +86,19 @@ class Integration:
         if self.atol is not None:
             require_number("atol", self.atol, positive=True)
 
-    def _radau(self, be: Backend, y: Array) -> Radau:
-        chosen = self.tableau.name.startswith("radau-iia")
+    def _radau(self, dae: Dae, y: Array, z: Array) -> Radau:
+        be, chosen = dae.be, self.tableau.name.startswith("radau-iia")
         eps = epsilon(be, y)
         rtol = self.rtol or (1e-6 if eps < 1e-10 else 1e-4)
         if rtol < TIGHTEST * eps:
             raise InputError(f"rtol must be at least {TIGHTEST * eps:.1g} in {y.dtype}, not {rtol:g}")
         size = be.xp.max(abs(be.stop_gradient(y)), axis=1, keepdims=True)
-        atol = ATOL_SHARE * rtol * be.xp.where((size > 0) & (size < 1), size, 1)
+        unit = be.xp.where((size > 0) & (size < 1), size, 1)
+        atol = ATOL_SHARE * rtol * unit if self.atol is None else be.xp.full_like(unit, self.atol)
         tableau = self.tableau if chosen else named_tableau("radau-iia-3")
-        return Radau(
-            tableau, self.solver, rtol, atol if self.atol is None else be.xp.full_like(size, self.atol)
-        )
+        return Radau(dae, collocation(tableau), self.solver, y, z, rtol, atol, unit)
 
-    def _march(self, dae: Dae, y: Array, times: Any, jumps: Any) -> tuple[March, Array]:
+    def _march(self, dae: Dae, y: Array, z: Array, times: Any, jumps: Any) -> tuple[March, Array]:
         """Also the time from which the march counts: equations with no clock count from their start."""
         be, xp = dae.be, dae.be.xp
         grid = as_grid(be, "times", times)
@@ -110,28 +111,30 @@ class Integration:
         rising = require_that(
             be, rising, ordered, "times must be finite, in order, and end apart from their start"
         )
-        stops = rising[-1:]
+        first, last, switches = rising[:1], rising[-1:], rising[:0]
         if jumps is not None:
             switches = as_grid(be, "jumps", jumps, least=0)
             if be.is_array(switches) != be.is_array(origin):
                 switches, origin = be.constant(switches, y), be.constant(origin, y)
             switches = direction * be.constant(switches - origin, y)
-            stops = xp.concat([xp.sort(xp.where(switches < stops, switches, stops)), stops])
-        return March(dae, self._radau(be, y), direction, rising, stops, self.max_steps), be.constant(
-            origin, y
-        )
+            switches = xp.sort(xp.where((switches > first) & (switches < last), switches, last))
+        stops = xp.concat([first, switches, last])
+        fixed = (be.to_control(be.stop_gradient(array)) for array in (direction, rising, stops))
+        steps = StepControl(dae, self._radau(dae, y, z), *fixed, self.max_steps)
+        return March(steps, rising, stops), be.constant(origin, y)
 
     def _algebraic_outputs(
         self, march: March, y: Array, guess: Array, reached: Array
     ) -> tuple[Array, Array, Array]:
         """z on the constraint at every output, its violation, and whether the constraint determines it."""
-        be, xp, solver, (count, rows, width) = march.dae.be, march.dae.be.xp, self.solver, guess.shape
+        dae, solver, (count, rows, width) = march.steps.dae, self.solver, guess.shape
+        be, xp = dae.be, dae.be.xp
         # An output on a jump belongs to the piece before it, and the start to the piece after it.
         span = march.times[-1:] - march.times[:1]
         gaps = xp.concat([span / CLOCK_STEPS, (march.times[:1] - march.times[1:]) / CLOCK_STEPS])
-        clock = march.direction * (march.times + inside(be, march.times, gaps))
+        clock = be.constant(march.steps.direction, y) * (march.times + inside(be, march.times, gaps))
         time = xp.broadcast_to(clock[:, None], (count, rows)).reshape(-1)
-        dae = march.dae.on_rows(lambda values: xp.concat([values] * count))
+        dae = dae.on_rows(lambda values: xp.concat([values] * count))
         y, guess, reached = (
             y.reshape(count * rows, -1),
             guess.reshape(-1, width),
@@ -151,20 +154,21 @@ class Integration:
         return z.reshape(count, rows, width), *reports
 
     def _solution(self, march: March, origin: Array, y: Array, z: Array) -> DAESolution:
-        be, xp, width = march.dae.be, march.dae.be.xp, y.shape[1]
+        be, xp, width = march.steps.dae.be, march.steps.dae.be.xp, y.shape[1]
         end, outputs = march.run(y, z)
         at_start = (march.times <= march.times[0])[:, None, None]
         ys, zs = xp.where(at_start, y, outputs[..., :width]), xp.where(at_start, z, outputs[..., width:-2])
-        reached = march.times[:, None] <= end.time
+        time = be.constant(end.time, y)
+        reached = march.times[:, None] <= time
         status = xp.where(reached, CONVERGED, be.from_control(end.status, y))
-        violation, time = xp.zeros_like(ys[..., 0]), end.time
+        violation = xp.zeros_like(ys[..., 0])
         if z.shape[1]:
             zs, violation, determined = self._algebraic_outputs(march, ys, be.stop_gradient(zs), reached)
             status = xp.where(reached & ~determined, SINGULAR, status)
             time = xp.minimum(
                 time, xp.min(xp.where(reached & ~determined, march.times[:, None], np.inf), axis=0)
             )
-        time = be.stop_gradient(origin + march.direction * time)
+        time = be.stop_gradient(origin + be.constant(march.steps.direction, y) * time)
         outcome = Outcome(
             be.to_control(xp.max(status, axis=0)), be.to_control(time), end.accepted + end.rejected
         )
@@ -199,8 +203,10 @@ class Integration:
             def restore(y: Array, z: Array) -> tuple[Any, Any]:
                 return nested(*turned_back(y, z))
 
-        march, origin = self._march(dae, y, times, jumps)
-        solution = self._solution(march, origin, y, z) if len(y) else _no_samples(be, y, z, len(march.times))
+        if len(y):
+            solution = self._solution(*self._march(dae, y, z, times, jumps), y, z)
+        else:
+            solution = _no_samples(be, y, z, len(as_grid(be, "times", times)))
         differential, algebraic = restore(solution.differential, solution.algebraic)
         return solution._replace(differential=differential, algebraic=algebraic)
 
