@@ -72,6 +72,19 @@ class Backend(Protocol):
     def from_control(self, values: Array, like: Array) -> Array:
         """Control values on the device of `like`, in their own dtype."""
 
+    def along_rows(
+        self, sums: Sequence[Array] = (), maxima: Sequence[Array] = (), squares: Sequence[Array] = ()
+    ) -> tuple[Array, ...]:
+        """Control values from `(rows, n)` arrays, in one pass: summed `squares`, `sums`, then `maxima`."""
+
+    def across_rows(self, sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> tuple[Array, ...]:
+        """One number from each array of control values, in one pass."""
+
+    def any_row(self, mask: Array) -> Array: ...
+
+    def solve_definite(self, matrices: Array, rhs: Array) -> Array:
+        """For control values: a small positive definite matrix and a vector in each row."""
+
     def select(self, mask: Array, chosen: Array, otherwise: Array) -> Array:
         """Choose along the first axis by a control mask."""
 

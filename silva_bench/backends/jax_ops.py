@@ -13,22 +13,27 @@ from silva_bench.backends.base import TF32_EPSILON, Array, Map, Replay
 from silva_bench.backends.jax_captures import closure, differentiated, pushforward
 from silva_bench.backends.jax_guard import guard
 from silva_bench.backends.jax_implicit import detached, implicit, linear_solve
+from silva_bench.backends.jax_kernels import across_rows, along_rows, any_row, solve_definite, sum_over
 from silva_bench.backends.jax_loops import cond, repeat, scan, vary, varying_axes, while_loop
 from silva_bench.backends.jax_specialize import specialize
 from silva_bench.backends.jax_tracing import as_input, evaluate, trace
 from silva_bench.backends.jax_user import user_function
 
 __all__ = [
+    "across_rows",
+    "along_rows",
+    "any_row",
     "closure",
-    "differentiated",
-    "pushforward",
     "cond",
     "detached",
+    "differentiated",
     "guard",
     "implicit",
     "linear_solve",
+    "pushforward",
     "repeat",
     "scan",
+    "solve_definite",
     "specialize",
     "user_function",
     "while_loop",
@@ -111,12 +116,12 @@ def store(buffer: Array, slot: Array, value: Array) -> Array:
 
 def project(basis: Array, vector: Array, used: Array) -> Array:
     live = jnp.arange(len(basis))[:, None] < used
-    return jnp.where(live, (basis * vector).sum(-1), 0)
+    return jnp.where(live, sum_over(2, basis * vector), 0)
 
 
 def combine(basis: Array, weights: Array) -> Array:
     if len(basis) > SHORT_SUM:
-        return jnp.einsum("srn,sr->rn", basis, weights)
+        return sum_over(0, basis * weights[..., None])
     return sum(basis[slot] * weights[slot, :, None] for slot in range(len(basis)))
 
 

@@ -1,6 +1,6 @@
 """The torch backend."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, TypeVar
 
@@ -85,6 +85,28 @@ def to_control(array: Array) -> Array:
 
 def from_control(values: Array, like: Array) -> Array:
     return torch.as_tensor(values, device=like.device)
+
+
+def along_rows(
+    sums: Sequence[Array] = (), maxima: Sequence[Array] = (), squares: Sequence[Array] = ()
+) -> tuple[Array, ...]:
+    return (
+        *[to_control(torch.linalg.vector_norm(part, dim=1)) ** 2 for part in squares],
+        *[to_control(part.sum(1)) for part in sums],
+        *[to_control(part.amax(1)) for part in maxima],
+    )
+
+
+def across_rows(sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> tuple[Array, ...]:
+    return *map(np.add.reduce, sums), *map(np.maximum.reduce, maxima)
+
+
+def any_row(mask: Array) -> Array:
+    return np.bool_(np.count_nonzero(mask))
+
+
+def solve_definite(matrices: Array, rhs: Array) -> Array:
+    return np.linalg.solve(matrices, rhs[..., None])[..., 0]
 
 
 def select(mask: Array, chosen: Array, otherwise: Array) -> Array:
