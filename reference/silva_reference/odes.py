@@ -1,8 +1,11 @@
 """Solutions of initial-value problems that start at t = 0, as (times, components) arrays."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
+
+from silva_reference.implicit import newton
 
 
 def linear(matrix: Sequence[Sequence[float]], start: Sequence[float], times: np.ndarray) -> np.ndarray:
@@ -35,3 +38,26 @@ def integrate(
     times = np.ravel(times)
     solved = solve_ivp(dynamics, (0, times.max()), start, "DOP853", dense_output=True, rtol=1e-13, atol=1e-15)
     return solved.sol(times).T
+
+
+def radau_steps(
+    dynamics: Callable[..., np.ndarray],
+    constraint: Callable[..., np.ndarray] | None,
+    start: Sequence[float],
+    guess: Sequence[float],
+    span: np.ndarray,
+    rtol: float,
+    atol: float,
+) -> int:
+    """Those that SciPy's Radau accepts. It solves only ODEs, so the constraint is solved inside the rate."""
+    from scipy.integrate import solve_ivp
+
+    z = np.array(guess)
+
+    def rate(t: float, y: np.ndarray) -> np.ndarray:
+        nonlocal z
+        if constraint:
+            z = newton(partial(constraint, t, y), z)
+        return dynamics(t, y, z)
+
+    return len(solve_ivp(rate, span, start, "Radau", rtol=rtol, atol=atol).t) - 1

@@ -45,6 +45,9 @@ class Check:
     """Whether `cross` also holds for subjects that do not compile."""
     costly: bool = False
     """Whether a compiling subject runs it only in thorough runs, as it shares no compilation."""
+    shared: bool = False
+    """Whether our own JAX backend runs it only in thorough runs, or when it is named: it costs a slow
+    compilation, and tries code that the torch backend shares."""
     thorough: Literal["same", "longer", "only"] = "same"
     """A "longer" check reads `CheckContext.thorough`; an "only" check runs in thorough runs alone."""
 

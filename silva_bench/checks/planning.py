@@ -64,6 +64,8 @@ def plan(
                 continue
             if not entry.subjects(subject) or (entry.costly and subject.compiles and not thorough):
                 continue
+            if entry.shared and subject.name == "jax" and not (thorough or checks or problems):
+                continue
             offered = [name for name, mode in planned[entry.function].items() if entry.modes(mode)]
             axes = _problems_of(entry, problems), offered, _keep(entry.dtypes, dtypes)
             reduced = not thorough and (subject.compiles or entry.slow)

@@ -73,6 +73,7 @@ class Mode(Mapping[str, Any]):
         tableau: its Runge-Kutta method, as a name such as "radau-iia-3" or as a dict of the coefficients
             "a", "b" and "c" and the "order". Default: the keyword `tableau`.
         order: makes an `ode_solve` a fixed-step method of this order. Default: it is adaptive.
+        default_tol: as the subject's, for an `ode_solve` or a `dae_solve`, whose tolerance bounds a step.
     """
 
     def __init__(
@@ -83,6 +84,7 @@ class Mode(Mapping[str, Any]):
         backward: str | None = None,
         tableau: str | Mapping[str, Any] | None = None,
         order: int | None = None,
+        default_tol: Mapping[str, float] | None = None,
     ) -> None:
         if not isinstance(keywords, Mapping | None):
             raise InputError(f"a mode's keywords must be a dict, not {keywords!r}")
@@ -90,7 +92,7 @@ class Mode(Mapping[str, Any]):
         self.traits = read_names("traits", traits, TRAITS)
         self.backward = self.keywords.get("backward", "implicit") if backward is None else backward
         self.tableau = self.keywords.get("tableau") if tableau is None else tableau
-        self.order = order
+        self.order, self.default_tol = order, default_tol
         if order is not None and (type(order) is not int or order < 1):
             raise InputError(f"a mode's order must be a whole number from 1, not {order!r}")
         if self.backward not in POLICIES:
@@ -124,7 +126,12 @@ class Mode(Mapping[str, Any]):
         """This mode with further traits."""
         traits = self.traits.union(traits)
         return Mode(
-            self.keywords, traits=traits, backward=self.backward, tableau=self.tableau, order=self.order
+            self.keywords,
+            traits=traits,
+            backward=self.backward,
+            tableau=self.tableau,
+            order=self.order,
+            default_tol=self.default_tol,
         )
 
 

@@ -24,6 +24,12 @@ ode_solve(dynamics, params, y0, times, *, tol, max_iter)
     its budget of steps. It is adaptive and not meant for stiff problems, unless its `Mode` says otherwise:
     with an `order`, it takes one step from each of `times` to the next.
 
+dae_solve(dynamics, constraint, params, y0, z0, times, *, tol, max_iter)
+    Solves y' = dynamics(params, t, y, z), 0 = constraint(params, t, y, z) adaptively, for a batch of
+    possibly nested states; `constraint` and `z0` may be None. Returns a dict with "differential" and
+    "algebraic", each (len(times), batch, ...), and raises on failure. Options, as `integrate` has them:
+    atol, mass, jumps, args, and on_failure, with which "converged" and "time_reached" are returned too.
+
 physics_loss(transition, readout, params, times, dynamics, *, z0, initial_time, initial_state,
              physics_weight, jacobian_weight, tol, max_iter)
     `transition(params, z, t)` and `readout(params, z)` act on batches; `times` is (M, 1), `z0` (M, d)
@@ -59,6 +65,7 @@ CONVENTIONS = {
     "fixed_point": Convention("equilibrium", 3),
     "linear_solve": Convention("linear-solve", 3),
     "ode_solve": Convention("ode", 4),
+    "dae_solve": Convention("ode", 6),
     "physics_loss": Convention(
         "physics", 5, ("z0", "initial_time", "initial_state", "physics_weight", "jacobian_weight", *BUDGET)
     ),

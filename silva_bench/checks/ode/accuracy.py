@@ -52,7 +52,7 @@ def _registered(context: CheckContext) -> InitialValueProblem:
     return instance
 
 
-@check("problems", "ode_solve", form=OdeProblem, dtypes=DTYPES, cross="cover")
+@check("problems", "ode_solve", form=OdeProblem, dtypes=DTYPES, cross="cover", shared=True)
 def problems(context: CheckContext) -> Iterator[Record]:
     """The states at uneven times, their dtype, and their gradient in the start, the times and the rates."""
     instance = _registered(context)
@@ -61,7 +61,7 @@ def problems(context: CheckContext) -> Iterator[Record]:
     yield context.holds("dtype", dtype == context.case.dtype, f"the states are {dtype}")
 
 
-@check("tolerance", "ode_solve", modes=adaptive, cross="modes")
+@check("tolerance", "ode_solve", modes=adaptive, cross="modes", shared=True)
 def tolerance(context: CheckContext) -> Iterator[Record]:
     """On a time-dependent problem, the error of the states and of their gradient follows the tolerance.
 

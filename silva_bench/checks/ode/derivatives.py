@@ -102,7 +102,7 @@ def scheme_derivative(context: CheckContext) -> Iterator[Record]:
         )
 
 
-@check("second-derivative", "ode_solve", modes=reverse_mode, optional=True, cross="modes")
+@check("second-derivative", "ode_solve", modes=reverse_mode, optional=True, cross="modes", shared=True)
 def second_derivative(context: CheckContext) -> Iterator[Record]:
     """A Hessian-vector product in the parameters and the start is right, or refused."""
     yield from InitialValueProblem(context, in_times=False).converging(Instance.judge_second_derivative)

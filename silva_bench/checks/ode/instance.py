@@ -158,6 +158,12 @@ class InitialValueProblem(Instance):
         """The same one for both lengths of step."""
         return {name: along * self.units.get(name, 1.0) for name, along in self._direction.items()}
 
+    def at_defaults(self) -> Self:
+        super().at_defaults()
+        if own := self.context.mode.default_tol:
+            self.settings["tol"] = own[self.context.case.dtype]
+        return self
+
     def with_settings(self, **settings: Any) -> Self:
         twin = copy(self)
         twin.settings = self.settings | settings

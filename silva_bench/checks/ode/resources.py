@@ -34,7 +34,7 @@ def _gradient(context: CheckContext, factor: int) -> Call:
     return problem.differentiate
 
 
-@check("memory-steps", "ode_solve", modes=reverse_mode, cross="modes")
+@check("memory-steps", "ode_solve", modes=reverse_mode, cross="modes", shared=True)
 def memory_steps(context: CheckContext) -> Iterator[Record]:
     """Peak memory of states and gradient grows at most as the steps, or as their square root if declared."""
     # `memory_growth` allows half a power more, and a square root is to be told from a line.

@@ -47,7 +47,7 @@ def nan(context: CheckContext) -> Iterator[Record]:
     yield _singular(context, last=1.2).must_fail("on the way", _singular(context))
 
 
-@check("small-budget", "ode_solve", modes=adaptive, cross="modes")
+@check("small-budget", "ode_solve", modes=adaptive, cross="modes", shared=True)
 def small_budget(context: CheckContext) -> Iterator[Record]:
     """A budget of two steps gives the states or a clear failure."""
     problem = InitialValueProblem(context, forced_params(RESTLESS))

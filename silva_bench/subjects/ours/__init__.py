@@ -15,6 +15,7 @@ DOCUMENTED_TOLERANCE = {"float64": 1e-10, "float32": 1e-6}
 PARTS = [
     "solves",
     "dae",
+    "ode",
     "layers",
     "built_in",
 ]
