@@ -1,129 +1,115 @@
 """Change the solvers and constructions at random, and see whether the gate notices.
 
-Each mutant runs in a fork of one warm process, on torch. It gets only the cases that run the changed line,
-likely killers first, and stops at the first failure. No file is changed.
+docs/checks.md describes the method. An interrupted run resumes, as long as no source has changed.
 """
 
 import argparse
+import gc
+import hashlib
+import json
 import multiprocessing
+import os
 import random
-import signal
 import sys
-import time
-import tomllib
-from collections import Counter
-from importlib.machinery import SourceFileLoader
-from multiprocessing.connection import Connection
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-import silva_bench
-from silva_bench.checks import run_case
-from tools.mutations import Mutant, mutants_of
-from tools.traced_gate import FOLDERS, Traced, report, trace_gate
+from tools import scoring
+from tools.hunting import Finding, Hunter
+from tools.layer_tests import traced_tests
+from tools.mutations import Mutant, Reach, mutants_of
+from tools.trials import FOLDERS, ROOT, SOURCES, STORE, corpus_trials, digest, gate_trials, lazy_imports
 
-HARMLESS = Path(__file__).with_name("harmless_mutants.toml")
-# What must be imported afresh for a change to take effect.
-LAYERS = tuple(f"silva_bench.{name}" for name in ("solvers", "constructions", "constructors", "torch"))
-# The gate allows a case far longer, so one that is stopped here does not count as killed.
-CASE_SECONDS = 20
-REQUIRED_SHARE = 0.95
+# Besides the mutated folders, these read their constants.
+READERS = ("backends/*.py", "torch/*.py", "constructors.py", "interface.py")
+FORK = multiprocessing.get_context("fork")
 
 
-def _cases_for(mutant: Mutant, gate: list[Traced], kills: Counter[tuple[Path, str]]) -> list[Traced]:
-    """Those that have killed in this file, then the quickest case of each check, then the next quickest."""
-    reached = [traced for traced in gate if mutant.path in traced.lines]
-    if not (mutant.lines or reached):
-        # A module of constants runs no line in any case.
-        reached = gate
-    if mutant.lines:
-        reached = [traced for traced in reached if not traced.lines[mutant.path].isdisjoint(mutant.lines)]
-    seen: Counter[tuple[str, ...]] = Counter()
-    ranks = {}
-    for traced in sorted(reached, key=lambda traced: traced.seconds):
-        kinds = [(traced.case.construction, name) for name in (traced.case.check, traced.case.mode)]
-        seen.update(kinds)
-        ranks[traced.case.id] = (
-            -kills[mutant.path, traced.case.id],
-            min(map(seen.__getitem__, kinds)) * traced.seconds,
-        )
-    return sorted(reached, key=lambda traced: ranks[traced.case.id])
+def _files(folders: list[Path]) -> list[Path]:
+    return [path for folder in folders for path in sorted(folder.rglob("*.py"))]
 
 
-def _install(mutant: Mutant) -> None:
-    original = SourceFileLoader.get_code
-
-    def get_code(loader: SourceFileLoader, name: str) -> Any:
-        mutated = Path(loader.path) == mutant.path
-        return compile(mutant.tree(), loader.path, "exec") if mutated else original(loader, name)
-
-    SourceFileLoader.get_code = get_code  # type: ignore[assignment, method-assign]
-    for name in [name for name in sys.modules if name.startswith(LAYERS)]:
-        del sys.modules[name]
-        # Or `from silva_bench import constructors` would still find the old one.
-        vars(silva_bench).pop(name.removeprefix("silva_bench."), None)
+def _trace(kind: str, seed: int) -> str:
+    trials = {"gate": gate_trials, "corpus": partial(corpus_trials, seed), "tests": traced_tests}[kind]()
+    seconds = [trial.seconds for trial in trials if trial.passed]
+    left_out = len(trials) - len(seconds)
+    return f"{kind}: {len(seconds)} trials in {sum(seconds):.0f} CPU-seconds; {left_out} fail or are too slow"
 
 
-def _hunt(mutant: Mutant, cases: list[Traced], seconds: float, parent: Connection) -> None:
-    _install(mutant)
-    started = time.process_time()
-    for done, traced in enumerate(cases):
-        if time.process_time() - started > seconds:
-            return parent.send(("survived", f"{done} of {len(cases)} cases"))
-        signal.setitimer(signal.ITIMER_PROF, CASE_SECONDS)
-        if any(record.failed for record in run_case(traced.case)):
-            return parent.send(("killed", traced.case.id))
-    return parent.send(("survived", f"all {len(cases)} cases"))
+@cache
+def _hunter(seed: int) -> Hunter:
+    for module in lazy_imports():
+        # Some names are made by other modules as they run.
+        with suppress(ImportError):
+            import_module(module)
+    readers = [path for pattern in READERS for path in (ROOT / "silva_bench").glob(pattern)]
+    hunter = Hunter(gate_trials(), [corpus_trials(seed), traced_tests()], Reach(_files(FOLDERS) + readers))
+    # Or each fork would copy every page that the collector visits.
+    gc.freeze()
+    return hunter
 
 
-def judge(mutant: Mutant, cases: list[Traced], seconds: float) -> tuple[str, str]:
-    """Either "killed" and the case that did it, or "survived" and what it survived."""
-    answer, sender = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(target=_hunt, args=(mutant, cases, seconds, sender))
-    child.start()
-    child.join()
-    if answer.poll():
-        return answer.recv()
-    if child.exitcode == -signal.SIGPROF:
-        return "survived", f"a case was stopped after {CASE_SECONDS} s"
-    return "killed", f"a crash with exit code {child.exitcode}"
+def _decide(mutant: Mutant, seed: int, known_to_matter: bool) -> tuple[Finding, float]:
+    def cpu_seconds() -> float:
+        return sum(os.times()[:4])
+
+    started = cpu_seconds()
+    return _hunter(seed)(mutant, known_to_matter), cpu_seconds() - started
+
+
+def _findings(
+    sample: list[Mutant], seed: int, jobs: int, harmful: set[str]
+) -> Iterator[tuple[Mutant, Finding]]:
+    sources = hashlib.sha256("".join(map(digest, _files(SOURCES))).encode()).hexdigest()[:12]
+    journal = STORE / f"findings-{seed}-{sources}.jsonl"
+    entries = [*map(json.loads, journal.read_text().splitlines())] if journal.exists() else []
+    known = {(name, matters): Finding(*finding) for name, matters, finding, _ in entries}
+    keys = {mutant: (mutant.name, mutant.name in harmful) for mutant in sample}
+    yield from ((mutant, known[key]) for mutant, key in keys.items() if key in known)
+    left = [mutant for mutant, key in keys.items() if key not in known]
+    if not left:
+        return
+    # Tracing starts threads and fills caches, which must not be there when a mutant is forked.
+    with ProcessPoolExecutor(jobs, FORK) as pool:
+        print(*pool.map(_trace, ["gate", "corpus", "tests"], [seed] * 3), sep="\n", flush=True)
+    _hunter(seed)
+    with ProcessPoolExecutor(jobs, FORK) as pool, journal.open("a") as lines:
+        decided = pool.map(_decide, left, [seed] * len(left), [keys[mutant][1] for mutant in left])
+        for mutant, (finding, seconds) in zip(left, decided, strict=True):
+            print(json.dumps([*keys[mutant], finding, round(seconds, 1)]), file=lines, flush=True)
+            yield mutant, finding
 
 
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=200, help="mutants to draw")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--seconds", type=float, default=float("inf"), help="CPU time to spend on one mutant")
-    parser.add_argument(
-        "--only", action="append", metavar="TEXT", help="draw from those whose name holds this"
-    )
+    parser.add_argument("--seed", type=int, default=0, help="of the sample and of the corpus")
+    parser.add_argument("--jobs", type=int, default=1, help="mutants to decide at a time")
+    parser.add_argument("--only", action="append", metavar="TEXT", help="draw from names that hold this")
+    parser.add_argument("--docs", action="store_true", help="put the result into docs/checks.md")
     options = parser.parse_args()
 
-    pool = [
-        mutant for folder in FOLDERS for path in sorted(folder.rglob("*.py")) for mutant in mutants_of(path)
-    ]
+    pool = [mutant for path in _files(FOLDERS) for mutant in mutants_of(path)]
     pool = [mutant for mutant in pool if any(text in mutant.name for text in options.only or [""])]
     sample = random.Random(options.seed).sample(pool, min(options.count, len(pool)))
-    harmless = tomllib.loads(HARMLESS.read_text())
-    gate, tracer = trace_gate()
-    report(gate, tracer)
-    # A case that fails already would kill every mutant.
-    gate = [traced for traced in gate if not traced.failed]
-
-    kills: Counter[tuple[Path, str]] = Counter()
-    tally: Counter[str] = Counter()
-    for mutant in sample:
-        outcome, why = judge(mutant, _cases_for(mutant, gate, kills), options.seconds)
-        kills[mutant.path, why] += outcome == "killed"
-        if outcome == "survived" and mutant.name in harmless:
-            outcome, why = "harmless", harmless[mutant.name]
-        tally[outcome] += 1
-        line = mutant.lines[-1] if mutant.lines else "import"
-        print(f"{outcome:<9}{mutant.name}  [{mutant.path.name}:{line}; {why}]", flush=True)
-    harmful = tally["killed"] + tally["survived"]
-    print(f"Of {len(sample)} drawn from {len(pool)}, {tally['harmless']} are listed as harmless.")
-    print(f"The gate killed {tally['killed']} of the other {harmful}.")
-    return tally["killed"] >= REQUIRED_SHARE * harmful
+    labels, findings = scoring.read_labels(), {}
+    for mutant, finding in _findings(sample, options.seed, options.jobs, set(labels.harmful)):
+        findings[mutant] = finding
+        print(f"{finding.outcome:<10}{mutant.name}  [{mutant.path.name}:{mutant.line}; {finding.evidence}]")
+        sys.stdout.flush()
+    score = scoring.Score(findings, labels)
+    summary = score.summary(f"{len(sample)} of {len(pool):,} mutants, drawn with `--seed {options.seed}`")
+    print(f"\n{summary}")
+    if options.docs:
+        scoring.put_in_docs(summary)
+    if unlabelled := score.unlabelled():
+        (path := STORE / "unlabelled.toml").write_text(unlabelled)
+        print(f"Survivors with no label count as missed. Move them from {path} to {scoring.LABELS}.")
+    return score.is_enough
 
 
 if __name__ == "__main__":

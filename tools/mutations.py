@@ -6,7 +6,8 @@ include dropped transposes and stopped gradients, and leave out the checks of in
 
 import ast
 import copy
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,8 +35,11 @@ class Mutant:
     path: Path
     position: int
     """Of the changed node, in the order of `ast.walk`."""
+    line: int
     lines: range | None
     """Those of its statement; None if that runs on import."""
+    defines: tuple[str, ...]
+    """On import: the constants, fields, functions or classes that its statement defines."""
     name: str
     """Its function and the change, with no line number, so that it outlasts edits elsewhere."""
 
@@ -88,7 +92,7 @@ def _is_about_input(node: ast.AST) -> bool:
 
 
 def _sites(node: ast.AST, scope: str, statement: ast.stmt | None, running: bool) -> Iterator[tuple]:
-    """Each expression outside annotations, with its scope and, inside a function's body, its statement."""
+    """Each expression outside annotations: its parent, scope and statement, and whether a call runs it."""
     for field, value in ast.iter_fields(node):
         children = value if isinstance(value, list) else [value]
         in_body = running or (isinstance(node, ast.FunctionDef) and field == "body")
@@ -97,19 +101,63 @@ def _sites(node: ast.AST, scope: str, statement: ast.stmt | None, running: bool)
                 continue
             within = child if isinstance(child, ast.stmt) else statement
             if isinstance(child, ast.expr):
-                yield child, node, scope, within if in_body else None
+                yield child, node, scope, within, in_body
             named = isinstance(child, ast.FunctionDef | ast.ClassDef)
             yield from _sites(child, f"{scope}.{child.name}" if named else scope, within, in_body)
+
+
+def _name_of(node: ast.AST) -> str:
+    return getattr(node, "id", None) or getattr(node, "attr", "")
+
+
+def _defined_by(statement: ast.stmt) -> tuple[str, ...]:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return (statement.name,)
+    stores = (node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store))
+    return tuple(map(_name_of, stores))
 
 
 def mutants_of(path: Path) -> Iterator[Mutant]:
     module = ast.parse(path.read_text())
     positions = {id(node): index for index, node in enumerate(ast.walk(module))}
-    for node, parent, scope, statement in _sites(module, path.stem, None, False):
+    seen: Counter[str] = Counter()
+    for node, parent, scope, statement, running in _sites(module, path.stem, None, False):
         if (new := _changed(node)) is None:
             continue
         # A number alone does not say where it is.
         place = f" in {ast.unparse(parent).splitlines()[0]}" if isinstance(node, ast.Constant) else ""
         name = f"{scope}: {ast.unparse(node)} -> {ast.unparse(new)}{place}"
-        lines = statement and range(statement.lineno, node.end_lineno + 1)
-        yield Mutant(path, positions[id(node)], lines, name)
+        seen[name] += 1
+        yield Mutant(
+            path,
+            positions[id(node)],
+            node.lineno,
+            range(statement.lineno, node.end_lineno + 1) if running else None,
+            () if running else _defined_by(statement),
+            name if seen[name] == 1 else f"{name} ({seen[name]})",
+        )
+
+
+class Reach:
+    """The lines of the given files at which a mutant can take effect. Names are matched by spelling alone."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._lines: dict[str, set[tuple[Path, int]]] = defaultdict(set)
+        self._derived: dict[str, set[str]] = defaultdict(set)
+        for path in paths:
+            for node, _, _, statement, running in _sites(ast.parse(path.read_text()), "", None, False):
+                if running:
+                    self._lines[_name_of(node)].add((path, node.lineno))
+                    continue
+                self._derived[_name_of(node)].update(_defined_by(statement))
+                # A default argument acts wherever its function runs, whoever calls it.
+                if isinstance(statement, ast.FunctionDef):
+                    body = range(statement.body[0].lineno, statement.end_lineno + 1)
+                    self._lines[statement.name].update((path, line) for line in body)
+
+    def __call__(self, mutant: Mutant) -> set[tuple[Path, int]]:
+        names, more = set[str](), set(mutant.defines)
+        while more:
+            names |= more
+            more = {derived for name in more for derived in self._derived[name]} - names
+        return {(mutant.path, line) for line in mutant.lines or ()}.union(*(self._lines[n] for n in names))
