@@ -3,7 +3,7 @@
 pytest loads this module in every suite, so whatever is slow to import is in `pytest_items`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +30,43 @@ def verify_tests(
     return test
 
 
+class _EarnedPass:
+    """Fails a session in which every item that ran of some `verify_tests` call had nothing to judge."""
+
+    def __init__(self) -> None:
+        self.judged: dict[str, bool] = {}
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        # An attribute of the report also reaches the controller of pytest-xdist.
+        if report.when == "call" and "silva_item" in getattr(item, "fixturenames", ()):
+            report.silva_selection = item.nodeid.removesuffix(item.name) + item.name.partition("[")[0]
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if selection := getattr(report, "silva_selection", ""):
+            judged = not report.skipped or hasattr(report, "wasxfail")
+            self.judged[selection] = self.judged.get(selection, False) or judged
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        # A worker of pytest-xdist has seen only some of the items.
+        if not (session.exitstatus or all(self.judged.values()) or hasattr(session.config, "workerinput")):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        for selection in (name for name, judged in self.judged.items() if not judged):
+            terminalreporter.line(
+                f"FAILED {selection} - nothing was verified: every item was skipped", red=True
+            )
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("silva_timeout", "seconds allowed to each case made by silva_bench.verify_tests")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "silva_bench: an item made by silva_bench.verify_tests")
+    config.pluginmanager.register(_EarnedPass())
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from numpy.linalg import LinAlgError
 
+from silva_bench.checks.blame import blame_problem
 from silva_bench.checks.catalogue import all_checks
 from silva_bench.checks.context import CheckContext
 from silva_bench.checks.failures import NotOffered, SubjectError, describe, trace_of
@@ -25,7 +26,7 @@ def run_case(case: Case) -> list[Record]:
         ]
     context = CheckContext(case, all_checks()[case.construction, case.check])
     with context.arrays.scope(case.seed):
-        records = _run_check(context)
+        records = blame_problem(context, _run_check(context))
     return [
         replace(record, verdict=Verdict.FAIL, message=f"refused: {record.message}")
         if subject.strict and record.verdict == Verdict.REFUSED

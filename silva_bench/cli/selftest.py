@@ -20,7 +20,7 @@ def command(
     ] = None,
 ) -> None:
     """Run the checks on planted faults; --subject picks a fault or a backend."""
-    from silva_bench.faults import selftest
+    from silva_bench.checks import selftest
     from silva_bench.subjects import CONSTRUCTIONS
 
     backends = [name for name in options.subjects if name in BACKENDS]

@@ -48,11 +48,6 @@ def planted() -> dict[str, Planted]:
     return {name: fault for name, fault in _PLANTED.items() if is_installed(fault.subject.backend)}
 
 
-def subjects() -> dict[str, Subject]:
-    """What `load_subject` finds here."""
-    return {name: fault.subject for name, fault in planted().items()}
-
-
 def plant_class(name: str, function: str, **definition: Any) -> Callable[[type], type]:
     """Plant the method `function` of a subclass of a control. Its docstring says what the mistake is."""
 

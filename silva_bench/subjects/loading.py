@@ -6,7 +6,6 @@ import sys
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 from silva_bench.errors import InputError, require_choice
@@ -14,8 +13,6 @@ from silva_bench.records import BACKENDS
 from silva_bench.subjects.definition import Subject
 
 ENTRY_POINTS = "silva_bench.subjects"
-# A source of subjects that is looked up by name, as an entry point is: it is built on this package.
-PLANTED_FAULTS = "silva_bench.faults:subjects"
 PEERS = {
     "silva-networks": "torch",
     "torchdeq": "torch",
@@ -71,6 +68,7 @@ def load_subject(spec: str) -> Subject:
 
 
 def _find(spec: str) -> Any:
+    from silva_bench import faults
     from silva_bench.subjects import ours
 
     if spec in BACKENDS:
@@ -83,9 +81,9 @@ def _find(spec: str) -> Any:
     for entry in entry_points(group=ENTRY_POINTS, name=spec):
         return entry.load()
     # Loading the faults imports the frameworks, which a slip such as "torhc" should not wait for.
-    planted = resolve_name(PLANTED_FAULTS)() if "-" in spec else {}
+    planted = faults.planted() if "-" in spec else {}
     require_choice("subject", spec, [*subject_names(), *(name for name in planted if name[:3] == spec[:3])])
-    return planted[spec]
+    return planted[spec].subject
 
 
 def _require_installed(name: str) -> None:

@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
-from silva_bench.checks import CheckContext, all_checks, plan, run_case
+from silva_bench.checks import CheckContext, all_checks, plan, run_case, selftest
 from silva_bench.checks.equilibrium.instance import FixedPoint
 from silva_bench.cli import main
-from silva_bench.faults import planted, selftest
+from silva_bench.faults import planted
 
 ON_FAILURE = """
 def layer(f, params, z0, *, tol, max_iter):
@@ -70,6 +70,37 @@ def test_a_subjects_exception_keeps_its_traceback(write, run):
     spec = write(ON_FAILURE.format(when="True", action="raise OSError('my own line')", more=""))
     for record in run(spec, "value", "property", "odd-shapes", "second-derivative"):
         assert "in layer\n    raise OSError('my own line')" in record.details["traceback"]
+
+
+NUMPY_ONLY = {
+    "value": "S = FixedPointProblem(name='p', transition=lambda xp, p, z: np.sin(z) / 2 + p[0],\n"
+    "    draw=lambda rng: ({'x': np.ones((2, 3))}, np.zeros((2, 3))))",
+    "rollout": "S = DaeProblem(name='p', differential=(1.0,), algebraic=(1.0,),\n"
+    "    equations=Equations(lambda xp, p, t, y, z: -z, lambda xp, p, t, y, z: z - np.sin(y)))",
+    "ode-rollout": "from silva_problems import OdeProblem\n"
+    "S = OdeProblem(name='p', dynamics=lambda xp, t, y: -np.array(y.tolist()), initial_state=(1.0,),\n"
+    "    span=(0.0, 1.0), solution=lambda t: np.exp(-t)[:, None])",
+}
+
+
+@pytest.mark.parametrize("subject", ["torch", "jax"])
+@pytest.mark.parametrize("check", NUMPY_ONLY)
+def test_equations_that_work_only_in_numpy_are_not_the_subjects_failure(write, run, subject, check):
+    selection = {"problems": [write(NUMPY_ONLY[check])], "modes": ["auto", "radau-iia-3"]}
+    records = run(subject, check, dtypes=["float64"], **selection)
+    assert verdicts(records) == {"error"}
+    assert all(f"equations raise under {subject}" in record.message for record in records)
+
+
+@pytest.mark.parametrize("backend", ["torch", "jax"])
+def test_sound_equations_are_not_blamed_for_a_subject_that_raises(write, run, backend):
+    spec = write(
+        "def fail(*arguments, time_dependent=False, **options): raise OSError\n"
+        "MODES = {'dae_rollout': {'': {'tableau': 'gauss-1'}}}\n"
+        f"S = subject(name='s', backend='{backend}', modes=MODES,\n"
+        "    fixed_point=fail, physics_loss=fail, dae_rollout=fail, graph_equilibrium=fail)"
+    )
+    assert verdicts(run(spec, "value", "terms", "rollout", "ode-rollout", "equilibrium")) == {"fail"}
 
 
 def test_an_entry_missing_from_a_result_is_the_subjects_fault(write, run):

@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from silva_bench.checks import CheckContext, all_checks, plan, run_case
+from silva_bench.checks import CheckContext, all_checks, plan, run_case, selftest
 from silva_bench.checks.bounds import bound
 from silva_bench.cli import main
-from silva_bench.faults import selftest
 from silva_bench.frameworks import arrays_for
 from silva_bench.records import Verdict
 

@@ -116,3 +116,19 @@ def test_a_bad_time_out_stops_collection(value):
     Path("pyproject.toml").write_text(f"[tool.pytest]\nsilva_timeout = {value}\n")
     output = run_pytest("import silva_bench\ntest_ours = silva_bench.verify_tests('torch')")
     assert "verify_tests: silva_timeout must be a" in output
+
+
+@pytest.mark.parametrize(
+    ("checks", "options", "status"),
+    [(["damping"], [], 1), (["damping"], ["-n", "1"], 1), (["damping", "value"], [], 0)],
+)
+def test_a_selection_that_judges_nothing_fails_the_session(checks, options, status):
+    Path("tests/test_layer.py").write_text(
+        "import silva_bench\n"
+        "def test_unrelated(): pass\n"
+        f"test_layer = silva_bench.verify_tests('my layer.py:SUBJECT', checks={checks}, dtypes=['float64'],\n"
+        "    problems=['manufactured-affine', 'probes'])"
+    )
+    done = subprocess.run([sys.executable, "-m", "pytest", *options], capture_output=True, text=True)
+    assert done.returncode == status, done.stdout
+    assert ("test_layer.py::test_layer - nothing was verified" in done.stdout) == bool(status)
