@@ -43,6 +43,7 @@ T = TypeVar("T")
 SHORT_SUM = 6
 """Written out, a sum this short fuses with its neighbours; a matrix product is a call of its own."""
 SMALL_LAPACK_WORK = 20_000
+SWAPS_PER_KERNEL = 8
 
 xp = jnp
 control = jnp
@@ -140,8 +141,17 @@ def per_matrix(function: Callable[..., T], matrices: Array, *others: Array) -> T
 
 
 def lu_factor(matrices: Array) -> tuple[Array, Array]:
-    lu, _, permutation = per_matrix(lambda batch: tuple(lax.linalg.lu(batch)), matrices)
-    return lu, permutation
+    lu, pivots = per_matrix(lambda batch: tuple(lax.linalg.lu(batch)[:2]), matrices)
+    size = pivots.shape[-1]
+
+    # JAX's own permutation runs eight kernels for each row, which on small matrices is most of the time.
+    def undo(done: Array, rows: Array) -> Array:
+        row = size - 1 - done
+        other = lax.dynamic_index_in_dim(pivots, row, pivots.ndim - 1, allow_negative_indices=False)
+        return jnp.where(rows == row, other, jnp.where(rows == other, row, rows)).astype(rows.dtype)
+
+    rows = vary(lax.broadcasted_iota(pivots.dtype, pivots.shape, pivots.ndim - 1), varying_axes(pivots))
+    return lu, lax.fori_loop(0, size, undo, rows, unroll=SWAPS_PER_KERNEL)
 
 
 def lu_solve(factors: tuple[Array, Array], rhs: Array) -> Array:
