@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from silva_bench.usercode import check_gradient, check_transition
     from silva_problems import FixedPointProblem, OdeProblem
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ConvergenceError",
     "ConvergenceWarning",

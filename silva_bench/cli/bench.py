@@ -65,7 +65,9 @@ def command(
     peers: Annotated[
         bool, Option("--peers", help="Race the subjects against other libraries, tuned.")
     ] = False,
-    held_out: Annotated[bool, Option("--held-out", help="With --peers: the cells not tuned on.")] = False,
+    held_out: Annotated[
+        bool, Option("--held-out", help="With --peers: other sizes, seeds and transitions.")
+    ] = False,
     realistic: Annotated[
         bool,
         Option("--realistic", help="With --peers: dense, convolutional and attention cells, in float32."),

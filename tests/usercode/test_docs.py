@@ -58,6 +58,16 @@ def test_the_python_snippets_of_a_page_run_in_order(page, project):
     python("page.py", folder=project)
 
 
+@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda page: page.name)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
 def test_the_guides_gate_passes_a_right_layer_and_blocks_a_broken_one(project, monkeypatch):
     monkeypatch.chdir(project)
     shutil.rmtree("runs")
