@@ -68,7 +68,7 @@ class Measurement:
         return worst_verdict(self.verdict(block, rtol) for block in self.blocks)
 
 
-class Comparison:
+class GradientComparison:
     """`claimed` against the derivative of the function behind `probe`."""
 
     def __init__(

@@ -11,7 +11,7 @@ from silva_bench.frameworks.models import Blocks, BoundLoss, IdealModel, NoEquil
 from silva_bench.frameworks.models.base import FLOAT64_EPS, distance
 from silva_bench.records import Verdict
 from silva_bench.usercode import diagnosis
-from silva_bench.usercode.comparison import MAX_GROUPS, Comparison, Measurement
+from silva_bench.usercode.comparison import MAX_GROUPS, GradientComparison, Measurement
 from silva_bench.usercode.diagnosis import Diagnosis
 from silva_bench.usercode.differences import LossProbe, entry_sizes
 
@@ -26,7 +26,7 @@ _REPEATABLE = 1e3
 """Roundings by which two identical calls may differ, as sums on a GPU do."""
 
 
-class Finding(NamedTuple):
+class Assessment(NamedTuple):
     measurement: Measurement
     diagnosis: Diagnosis = diagnosis.FAULT
     """It applies to the blocks that fail, if any do."""
@@ -72,8 +72,8 @@ class Term:
             self.notes.append(f"The loss could not be run {how} ({type(error).__name__}: {error!s:.200}).")
             return None
 
-    def _compare(self, probe: LossProbe) -> Comparison:
-        return Comparison(probe, self._sizes, self._claimed, self.rtol, self._rng)
+    def _compare(self, probe: LossProbe) -> GradientComparison:
+        return GradientComparison(probe, self._sizes, self._claimed, self.rtol, self._rng)
 
     @property
     def is_constant(self) -> bool:
@@ -88,13 +88,13 @@ class Term:
         step = max(10 * self._eps / min(self.rtol, FLOAT32_RTOL), 1e-5)
         return step * self._computed.curvature(direction)
 
-    def measure(self) -> Finding:
+    def measure(self) -> Assessment:
         """Against what was computed if that confirms the gradient at once, and else the ideal model."""
         computed, cold_start = self._compare(self._computed), not self._loss.starts_at_root
         if cold_start and computed.confirms(self._claimed):
-            return Finding(computed.against(self._claimed))
+            return Assessment(computed.against(self._claimed))
         ideal = self._attempt("with exact roots", self._against_ideal) if self._float64 else None
-        if not isinstance(ideal, Finding):
+        if not isinstance(ideal, Assessment):
             return self._against_computed(computed, ideal)
         error, verdict = ideal.measurement.error, ideal.measurement.overall(self.rtol)
         if verdict is Verdict.PASS or (not cold_start and self._ideal_is_near):
@@ -108,12 +108,16 @@ class Term:
         nearer = other.measurement.overall(self.rtol) is Verdict.PASS or other.measurement.error < error / 3
         return other if nearer or verdict is Verdict.INCONCLUSIVE else ideal
 
-    def _against_computed(self, computed: Comparison, otherwise: Diagnosis | None = None) -> Finding:
+    def _against_computed(
+        self, computed: GradientComparison, otherwise: Diagnosis | None = None
+    ) -> Assessment:
         groups = _GROUPS_WITHOUT_ROOT if otherwise else MAX_GROUPS
         found = computed.measure(self._float64_gradient, self._floor, groups)
         if found.exact is not None:
-            return Finding(found, diagnosis.rounding(self._loss.half_precision))
-        return Finding(found, otherwise or (diagnosis.STALE if found.has_idle_block() else diagnosis.FAULT))
+            return Assessment(found, diagnosis.rounding(self._loss.half_precision))
+        return Assessment(
+            found, otherwise or (diagnosis.STALE if found.has_idle_block() else diagnosis.FAULT)
+        )
 
     @cached_property
     def _float64_gradient(self) -> Blocks | None:
@@ -121,7 +125,7 @@ class Term:
             return None
         return self._attempt("backwards in float64", lambda: self._loss.float64_gradient(self.name))
 
-    def _against_ideal(self) -> Finding | Diagnosis | None:
+    def _against_ideal(self) -> Assessment | Diagnosis | None:
         """A diagnosis alone if there is no root to measure against, and None if no solve is found."""
         self._show(f"the exact roots for {self.name}")
         # Differences divide a root's error by their step, and must then resolve a small part of rtol.
@@ -137,10 +141,10 @@ class Term:
         self._ideal_is_near = bool(np.isclose(probe.centre, self._computed.centre, rtol=0.1, atol=0))
         found = self._compare(probe).measure(candidate, self._floor, _GROUPS_WITH_SOLVES)
         if found.overall(self.rtol) is not Verdict.FAIL:
-            return Finding(found)
+            return Assessment(found)
         self._show(f"the cause of the error in {self.name}")
         why = self._attempt("backwards after an exact solve", lambda: self._diagnose(ideal, found))
-        return Finding(found, why or diagnosis.FAULT)
+        return Assessment(found, why or diagnosis.FAULT)
 
     def _diagnose(self, ideal: IdealModel, found: Measurement) -> Diagnosis:
         if not found.exact and found.has_idle_block():

@@ -44,7 +44,7 @@ def _cast(value: Array, dtype: Any) -> Array:
     return value if value.dtype == dtype else value.astype(dtype)
 
 
-class Float64:
+class Float64Interpreter:
     """An interpreter of jaxprs, to be traced under `jax.enable_x64`. It inlines calls, and gives only values.
 
     `traced_x64` is the setting under which the jaxprs were made.

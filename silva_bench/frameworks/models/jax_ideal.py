@@ -15,7 +15,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from silva_bench.frameworks.models.base import Blocks, Cause, IdealModel, NoEquilibrium, distance
-from silva_bench.frameworks.models.jax_float64 import Array, Carry, Float64, type_of
+from silva_bench.frameworks.models.jax_float64 import Array, Carry, Float64Interpreter, type_of
 from silva_bench.frameworks.models.jax_programs import Traced, compiled
 from silva_bench.frameworks.models.jax_unrolled import with_loops_rolled
 
@@ -101,7 +101,7 @@ class _Survey:
                 self.backward.append(eqn) if backward else self.forward.add(id(eqn))
 
 
-class _Settling(Float64):
+class _Settling(Float64Interpreter):
     """Runs each solver loop on to the tolerance for its kind."""
 
     def __init__(self, survey: _Survey, tols: _Tolerances) -> None:
@@ -162,7 +162,9 @@ class PromotedGradient:
     def __init__(self, traced: Traced, blocks: Blocks, traced_x64: bool) -> None:
         flat = [*map(np.float64, jax.tree.leaves(blocks)), np.float64(1)]
         with jax.enable_x64():
-            inlined = jax.make_jaxpr(lambda *given: Float64(traced_x64).run(traced.jaxpr, *given))(*flat)
+            inlined = jax.make_jaxpr(lambda *given: Float64Interpreter(traced_x64).run(traced.jaxpr, *given))(
+                *flat
+            )
             self._jaxpr = dce_jaxpr(
                 inlined.jaxpr.replace(constvars=[], invars=[*inlined.jaxpr.constvars, *inlined.jaxpr.invars]),
                 [True] * len(inlined.out_avals),

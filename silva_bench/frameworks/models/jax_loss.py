@@ -23,7 +23,7 @@ from silva_bench.frameworks.models.base import (
 )
 from silva_bench.frameworks.models.captured import random_rewinder, reachable
 from silva_bench.frameworks.models.jax_branches import trace_branches_taken
-from silva_bench.frameworks.models.jax_float64 import Float64
+from silva_bench.frameworks.models.jax_float64 import Float64Interpreter
 from silva_bench.frameworks.models.jax_ideal import JaxIdeal, PromotedGradient
 from silva_bench.frameworks.models.jax_programs import Traced, compiled, trace
 from silva_bench.solvers import resuming
@@ -133,7 +133,7 @@ class _JaxLoss(BoundLoss):
             return self._evaluate
 
         def promoted(blocks: Blocks) -> Any:
-            found = Float64(self._x64).run(traced.jaxpr, *jax.tree.leaves(blocks))
+            found = Float64Interpreter(self._x64).run(traced.jaxpr, *jax.tree.leaves(blocks))
             return jax.tree.unflatten(traced.structure, found)
 
         return compiled(promoted, _float64(self.blocks))

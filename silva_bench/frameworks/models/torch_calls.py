@@ -61,7 +61,7 @@ def _rebuilt(value: Any, changes: Mapping[Path, Tensor], path: Path = ()) -> Any
     return getattr(type(value), "_make", type(value))(items)
 
 
-class Invocation:
+class PythonCall:
     """One call of a Python function, which can be made again with other tensors."""
 
     def __init__(self, frame: FrameType) -> None:
@@ -95,19 +95,19 @@ def _parameter_names(code: CodeType) -> tuple[str, ...]:
 @contextmanager
 def watching(
     wanted: Callable[[FrameType], bool],
-    entered: Callable[[Invocation], Any],
-    returned: Callable[[Invocation, Any, Any], None],
+    entered: Callable[[PythonCall], Any],
+    returned: Callable[[PythonCall, Any, Any], None],
 ) -> Iterator[None]:
     """Report the wanted calls. `returned` gets the call, what `entered` made of it, and its result."""
-    running: dict[FrameType, tuple[Invocation, Any]] = {}
+    running: dict[FrameType, tuple[PythonCall, Any]] = {}
 
     def profile(frame: FrameType, event: str, result: Any) -> None:
         if event == "call":
             # Tensors inside a torch.func transform have no values of their own to read.
             if wanted(frame) and torch._C._functorch.peek_interpreter_stack() is None:
                 with torch._C.DisableTorchFunction():
-                    invocation = Invocation(frame)
-                    running[frame] = invocation, entered(invocation)
+                    call = PythonCall(frame)
+                    running[frame] = call, entered(call)
         elif event == "return" and frame in running:
             returned(*running.pop(frame), result)
 
@@ -132,19 +132,19 @@ def sample(tensor: Tensor) -> Sample:
     return Sample(tuple(tensor.shape), entries.cpu().double().numpy(), tensor.grad_fn is not None)
 
 
-def site_of(invocation: Invocation, results: Mapping[Path, Tensor], modules: Mapping[int, Any]) -> Site:
-    owner = id(invocation.first) if id(invocation.first) in modules else None
-    return Site(invocation.code, owner, tuple((path, tensor.shape) for path, tensor in results.items()))
+def site_of(call: PythonCall, results: Mapping[Path, Tensor], modules: Mapping[int, Any]) -> Site:
+    owner = id(call.first) if id(call.first) in modules else None
+    return Site(call.code, owner, tuple((path, tensor.shape) for path, tensor in results.items()))
 
 
-class Found(NamedTuple):
+class FoundTransition(NamedTuple):
     transition: Transition
     last_state: Sequence[Tensor]
     unrolled: bool = False
     """Whether autodiff goes back through the whole iteration."""
 
 
-class Search:
+class TransitionSearch:
     """Records the calls inside `watch()`. `modules` are those that last from one evaluation to the next."""
 
     def __init__(self, modules: Mapping[int, Any], named: torch.nn.Module | None) -> None:
@@ -164,22 +164,20 @@ class Search:
         self.differentiates |= frame.f_code is _engine_run_backward.__code__
         return _may_be_transition(frame.f_code, frame.f_globals.get("__name__"))
 
-    def _entered(self, invocation: Invocation) -> tuple[int, dict[Path, Sample]]:
+    def _entered(self, call: PythonCall) -> tuple[int, dict[Path, Sample]]:
         # A weight is no state, although a weight norm returns nearly the one that it is given.
-        given = (
-            (path, x) for path, x in tensors_in(invocation.arguments) if not isinstance(x, torch.nn.Parameter)
-        )
+        given = ((path, x) for path, x in tensors_in(call.arguments) if not isinstance(x, torch.nn.Parameter))
         with _disable_current_modes():
             return len(self._returns), {path: sample(tensor) for path, tensor in given}
 
-    def _returned(self, invocation: Invocation, entry: tuple[int, dict[Path, Sample]], result: Any) -> None:
+    def _returned(self, call: PythonCall, entry: tuple[int, dict[Path, Sample]], result: Any) -> None:
         began, arguments = entry
         with torch._C.DisableTorchFunction(), _disable_current_modes():
             results, shapes = dict(tensors_in(result)), {found.shape for found in arguments.values()}
             fitting = {path: tensor for path, tensor in results.items() if tensor.shape in shapes}
             if fitting:
-                site = site_of(invocation, results, self.modules)
-                numbers = tuple(value for value in invocation.arguments.values() if type(value) is int)
+                site = site_of(call, results, self.modules)
+                numbers = tuple(value for value in call.arguments.values() if type(value) is int)
                 self._calls[site].append(
                     Call(arguments, numbers, {path: sample(x) for path, x in fitting.items()})
                 )
@@ -188,7 +186,7 @@ class Search:
                 self._callees[site].update(self._returns[began:])
                 self._returns.append(site)
 
-    def transitions(self) -> dict[Site, Found]:
+    def transitions(self) -> dict[Site, FoundTransition]:
         named = self._named is not None
         found = {
             site: transition
@@ -198,10 +196,10 @@ class Search:
         }
         return {site: self._found(site, found[site]) for site in innermost(found, self._callees)}
 
-    def _found(self, site: Site, transition: Transition) -> Found:
+    def _found(self, site: Site, transition: Transition) -> FoundTransition:
         last = [self._last[site][path] for path in transition.state]
         unrolled = transition.calls > 1 and not self._first_nodes[site].isdisjoint(graph_of(*last))
-        return Found(transition, [tensor.detach() for tensor in last], unrolled)
+        return FoundTransition(transition, [tensor.detach() for tensor in last], unrolled)
 
 
 def graph_of(*tensors: Tensor) -> set[Any]:

@@ -43,7 +43,7 @@ class Habits(TorchFunctionMode):
         return result
 
 
-class Float64(TorchFunctionMode):
+class Float64Mode(TorchFunctionMode):
     """Hands each operation the float64 twins of its tensors. Autocast and TF32 leave float64 alone."""
 
     def __init__(self, twins: Twins, draws: dict[Any, torch.dtype]) -> None:

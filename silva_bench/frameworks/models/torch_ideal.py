@@ -1,284 +1,28 @@
-"""The ideal equilibrium model on torch: the user's own code, in which each transition returns its exact root.
-
-The user's solver then sees a constant map, and ends at once at the root. For the gradient, every tensor that
-holds a root is connected to that root's implicit derivative, which bypasses the user's hooks and adjoint.
-"""
+"""The ideal equilibrium model on torch: the user's own code, with each transition at its exact root."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from silva_bench.frameworks.models.adjoints import SeenBackward, classify_backward
-from silva_bench.frameworks.models.base import Blocks, Cause, IdealModel, NoEquilibrium
-from silva_bench.frameworks.models.roots import Map, find_root, growth_rate
-from silva_bench.frameworks.models.torch_calls import Found, sample
-from silva_bench.frameworks.models.torch_float64 import Float64, map_nested, without_modes
-
-Step = Callable[[Sequence[Tensor]], Sequence[Tensor]]
-"""A transition with its other inputs fixed, from the arrays of a state to those of the next."""
-Report = Callable[[Found, Step, Sequence[Tensor], Sequence[Tensor]], None]
-"""Told of each application of a transition: which, how to repeat it, its state and its image."""
-Series = tuple[int, float]
-"""The terms and damping of a truncated Neumann series: (1, 1.0) is JFB, and others phantom gradients."""
-
-_SAME = 1e-9
-"""The relative distance within which a tensor holds a root: far above rounding, and below any step taken."""
-_FAR = 0.1
-"""The relative distance beyond which a state is a solver's start, and not its result."""
-_ADJOINT_DIGITS = 1e4
-"""The adjoint's tolerance over the root's, which is tighter because differences divide it by their step."""
-_NOT_ARITHMETIC = {
-    "__get__",
-    "__set__",
-    "grad",
-    "backward",
-    "requires_grad_",
-    "retain_grad",
-    "detach",
-    "size",
-    "dim",
-}
-_COMPARES = {"lt", "le", "gt", "ge", "__lt__", "__le__", "__gt__", "__ge__", "__float__", "item", "numpy"}
-"""What a test of convergence does to a residual."""
+from silva_bench.frameworks.models.base import Blocks, Cause, IdealModel
+from silva_bench.frameworks.models.roots import growth_rate
+from silva_bench.frameworks.models.torch_adjoint import AdjointWatch
+from silva_bench.frameworks.models.torch_calls import FoundTransition
+from silva_bench.frameworks.models.torch_float64 import Float64Mode, without_modes
+from silva_bench.frameworks.models.torch_roots import Report, RootEvaluation, flattened
 
 
-class Model(Protocol):
+class PromotableLoss(Protocol):
     blocks: Blocks
     differentiates: bool
 
-    def promoted(self, blocks: Blocks) -> AbstractContextManager[Float64]: ...
-    def term(self, name: str, mode: Float64) -> Any: ...
-    def pull_back(self, term: Any, mode: Float64) -> Blocks: ...
-
-
-def _flat(tensors: Sequence[Tensor]) -> np.ndarray:
-    return np.concatenate([tensor.numpy(force=True).ravel() for tensor in tensors])
-
-
-def _split(vector: np.ndarray, like: Sequence[Tensor]) -> list[Tensor]:
-    parts = torch.tensor(vector, device=like[0].device).split([tensor.numel() for tensor in like])
-    return [part.reshape(tensor.shape).clone() for part, tensor in zip(parts, like, strict=True)]
-
-
-def _holds(tensor: Tensor, root: Tensor) -> bool:
-    return bool(torch.dist(tensor.detach().reshape(root.shape), root) <= _SAME * root.norm())
-
-
-@dataclass(eq=False)
-class _Solve:
-    found: Found
-    step: Step
-    root: list[Tensor]
-    connected: Sequence[Tensor] | None = None
-    """The root with its implicit derivative, made when first needed."""
-    transposed_jacobian: Map = np.zeros_like
-    series: Series | None = None
-    """If set, it stands in for the exact adjoint."""
-    products: dict[int, np.ndarray] = field(default_factory=dict)
-    """A sample of each of the user's products with the Jacobian, by the backward pass that made it."""
-
-
-class _Implicit(torch.autograd.Function):
-    """The root, whose cotangent b reaches the transition's image as the u that solves u = b + J^T u."""
-
-    @staticmethod
-    def forward(ctx: Any, solve: _Solve, product: Map, tol: float, *image: Tensor) -> tuple[Tensor, ...]:
-        ctx.solve, ctx.product, ctx.tol = solve, product, tol
-        return tuple(root.clone() for root in solve.root)
-
-    @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
-        with without_modes():
-            adjoint = source = _flat(cotangents)
-        if ctx.solve.series:
-            terms, damping = ctx.solve.series
-            for _ in range(terms - 1):
-                adjoint = source + (1 - damping) * adjoint + damping * ctx.product(adjoint)
-            adjoint = damping * adjoint
-        elif source.any():
-            adjoint = find_root(lambda u: source + ctx.product(u), [source], ctx.tol)
-        return None, None, None, *_split(adjoint, cotangents)
-
-
-class _Reroute(torch.autograd.Function):
-    """Sends the loss's gradient to the root. A derivative taken inside the loss stays with the tensor."""
-
-    @staticmethod
-    def forward(ctx: Any, evaluation: "_Evaluation", tensor: Tensor, root: Tensor) -> Tensor:
-        ctx.evaluation = evaluation
-        ctx.set_materialize_grads(False)
-        return tensor.clone()
-
-    @staticmethod
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        return (None, None, cotangent) if ctx.evaluation.in_outer_backward() else (None, cotangent, None)
-
-
-class _Evaluation:
-    """One evaluation of the loss. `earlier` holds, for each solve in turn, guesses of its root."""
-
-    def __init__(self, mode: Float64, tol: float, earlier: Sequence[Sequence[np.ndarray]]) -> None:
-        self.mode, self._tol, self._earlier = mode, tol, earlier
-        self.solves: list[_Solve] = []
-        self.tests_convergence = False
-        self._latest: dict[int, _Solve] = {}
-        self._visible: int | None = None
-        self._outer_backward: int | None = None
-        self._solving: _Solve | None = None
-        """The solve of the latest product, until the loss's own backward pass reaches a root again."""
-
-    def substitute(self, found: Found, step: Step, state: Sequence[Tensor], image: Sequence[Tensor]) -> None:
-        """Overwrite the values of `image`. Its graph stays, so the transition keeps its Jacobian."""
-        if self._visible is not None:
-            return
-        with without_modes(), self._own_work(visible=0):
-            solve = self._solve_for(found, step, image)
-            solve.step, solve.connected = step, None
-            damping = found.transition.damping
-            for old, new, root in zip(state, image, solve.root, strict=True):
-                if new is not old:
-                    if new.requires_grad and torch.dist(old.detach(), root) > _FAR * root.norm():
-                        # Newton's method must see a constant map too, on its way to the root.
-                        new.register_hook(lambda cotangent: None if cotangent is None else 0 * cotangent)
-                    # A damped solver goes only part of the way to the image, so that lies beyond the root.
-                    new.data = (
-                        root.clone() if damping == 1 else old.detach() + (root - old.detach()) / damping
-                    )
-
-    @contextmanager
-    def _own_work(self, visible: int) -> Iterator[None]:
-        """Transitions run as they are, and only the first `visible` roots are looked for."""
-        before, self._visible = self._visible, visible
-        intercept, observe = self.mode.intercept, self.mode.observe
-        self.mode.intercept, self.mode.observe = intercept if visible else None, None
-        try:
-            yield
-        finally:
-            self._visible, self.mode.intercept, self.mode.observe = before, intercept, observe
-
-    def _solve_for(self, found: Found, step: Step, image: Sequence[Tensor]) -> _Solve:
-        def apply(state: Sequence[Tensor]) -> Sequence[Tensor]:
-            with self.mode:
-                return step(state)
-
-        last = self._latest.get(id(found))
-        if last and (
-            all(map(_holds, image, last.root))
-            or all(map(_holds, apply([root.clone() for root in last.root]), last.root))
-        ):
-            return last
-        if 2 * sum(solve.found is found for solve in self.solves) > found.transition.calls:
-            raise NoEquilibrium("it is another map at each call")
-        known = self._earlier[len(self.solves) : len(self.solves) + 1]
-        guesses = known[0] if known else [_flat([x.double() for x in found.last_state]), _flat(image)]
-        root = find_root(lambda z: _flat(apply(_split(z, image))), guesses, self._tol)
-        self.solves.append(_Solve(found, step, _split(root, image)))
-        self._latest[id(found)] = self.solves[-1]
-        return self.solves[-1]
-
-    def _root_in(self, value: Any) -> tuple[_Solve, int] | None:
-        if isinstance(value, Tensor) and value.dtype == torch.float64 and value.layout is torch.strided:
-            for solve in reversed(self.solves[: self._visible]):
-                for index, root in enumerate(solve.root):
-                    if value.numel() == root.numel() and _holds(value, root):
-                        return solve, index
-        return None
-
-    def connect(self, solve: _Solve) -> Sequence[Tensor]:
-        if solve.connected is None:
-            state = [root.clone().requires_grad_() for root in solve.root]
-            # Not through the hooks of a checkpoint, which would miss these tensors when it recomputes.
-            kept = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved)
-            with self._own_work(self.solves.index(solve)), torch.enable_grad(), kept, self.mode:
-                image = solve.step([part.clone() for part in state])
-            live = [index for index, part in enumerate(image) if part.requires_grad]
-
-            def product(vector: np.ndarray) -> np.ndarray:
-                with without_modes():
-                    seeds = _split(vector, state)
-                    outputs, seeds = [image[index] for index in live], [seeds[index] for index in live]
-                    return _flat(
-                        torch.autograd.grad(outputs, state, seeds, retain_graph=True, materialize_grads=True)
-                    )
-
-            solve.transposed_jacobian = product if live else np.zeros_like
-            solve.connected = _Implicit.apply(
-                solve, solve.transposed_jacobian, _ADJOINT_DIGITS * self._tol, *image
-            )
-        return solve.connected
-
-    def reroute(self, keep_graphs: bool) -> None:
-        """From now on, use the implicit derivative wherever a root is used."""
-
-        def rerouted(value: Any) -> Any:
-            if not (held := self._root_in(value)):
-                return value
-            root = self.connect(held[0])[held[1]].reshape(value.shape)
-            return _Reroute.apply(self, value if keep_graphs else value.detach(), root)
-
-        def intercept(func: Any, args: Any, kwargs: Any) -> Any:
-            if func is Tensor.register_hook and self._root_in(args[0]):
-                return args[0].detach().requires_grad_().register_hook(args[1])
-            if torch.is_grad_enabled() and self._reads_values(func):
-                with without_modes():
-                    args, kwargs = map_nested(rerouted, (args, kwargs))
-            return func(*args, **kwargs)
-
-        self.mode.intercept = intercept
-
-    def _reads_values(self, func: Any) -> bool:
-        transformed = torch._C._functorch.peek_interpreter_stack() is not None
-        return bool(self.solves) and not transformed and getattr(func, "__name__", "") not in _NOT_ARITHMETIC
-
-    def watch_adjoint(self, zero_products: bool = False) -> None:
-        """From now on, count the user's own products with the Jacobian, and see if a tolerance is tested."""
-
-        def watched(value: Any) -> None:
-            if getattr(value, "requires_grad", False) and (held := self._root_in(value)):
-                value.register_hook(partial(self._on_product, held[0], zero_products and value.is_leaf))
-
-        def intercept(func: Any, args: Any, kwargs: Any) -> Any:
-            if self._solving and getattr(func, "__name__", "") in _COMPARES:
-                self.tests_convergence |= args[0].is_floating_point()
-            if torch.is_grad_enabled() and self._reads_values(func):
-                with without_modes():
-                    map_nested(watched, (args, kwargs))
-            return func(*args, **kwargs)
-
-        self.mode.intercept = intercept
-
-    def _on_product(self, solve: _Solve, zero: bool, product: Tensor | None) -> Tensor | None:
-        if self._outer_backward is None or product is None:
-            return None
-        if self.in_outer_backward():
-            self._solving = None
-            return None
-        with without_modes():
-            if product.any():
-                # Earlier products belong to a later solve that reads this root, as that of dz/dt does.
-                if self._solving is None:
-                    solve.products.clear()
-                self._solving = solve
-                solve.products.setdefault(torch._C._current_graph_task_id(), sample(product).entries)
-            return 0 * product if zero else None
-
-    def differentiating(self, term: Any) -> None:
-        """Mark the backward pass that starts at `term`, to tell it from those nested in it."""
-
-        def mark(_: Tensor) -> None:
-            self._outer_backward = torch._C._current_graph_task_id()
-
-        if getattr(term, "requires_grad", False):
-            term.register_hook(mark)
-
-    def in_outer_backward(self) -> bool:
-        return torch._C._current_graph_task_id() == self._outer_backward
+    def promoted(self, blocks: Blocks) -> AbstractContextManager[Float64Mode]: ...
+    def term(self, name: str, mode: Float64Mode) -> Any: ...
+    def pull_back(self, term: Any, mode: Float64Mode) -> Blocks: ...
 
 
 class TorchIdeal(IdealModel):
@@ -286,10 +30,10 @@ class TorchIdeal(IdealModel):
 
     def __init__(
         self,
-        model: Model,
+        model: PromotableLoss,
         term: str,
-        transitions: Sequence[Found],
-        watch: Callable[[Float64, Report], AbstractContextManager[None]],
+        transitions: Sequence[FoundTransition],
+        watch: Callable[[Float64Mode, Report], AbstractContextManager[None]],
         tol: float,
     ) -> None:
         self._model, self._term, self._watch, self._tol = model, term, watch, tol
@@ -304,11 +48,11 @@ class TorchIdeal(IdealModel):
 
     @contextmanager
     def _evaluated(
-        self, blocks: Blocks, prepare: Callable[[_Evaluation], None] | None = None
-    ) -> Iterator[tuple[_Evaluation, Any]]:
+        self, blocks: Blocks, prepare: Callable[[RootEvaluation], None] | None = None
+    ) -> Iterator[tuple[RootEvaluation, Any]]:
         with self._model.promoted(blocks) as mode:
             at_point = all(np.array_equal(block, self._model.blocks[name]) for name, block in blocks.items())
-            evaluation = _Evaluation(
+            evaluation = RootEvaluation(
                 mode, self._tol, [[root] for root in self._roots] if at_point else self._guesses
             )
             if prepare:
@@ -316,7 +60,7 @@ class TorchIdeal(IdealModel):
             with self._watch(mode, evaluation.substitute):
                 term = self._model.term(self._term, mode)
             with without_modes():
-                roots = [_flat(solve.root) for solve in evaluation.solves]
+                roots = [flattened(solve.root) for solve in evaluation.solves]
                 evaluation.differentiating(term)
             self._roots = self._roots or roots
             # A central difference next takes the opposite step, which moves the root the opposite way.
@@ -327,7 +71,7 @@ class TorchIdeal(IdealModel):
         with self._evaluated(blocks) as (_, term):
             return float(term.detach() if isinstance(term, Tensor) else term)
 
-    def _rerouted(self) -> AbstractContextManager[tuple[_Evaluation, Any]]:
+    def _rerouted(self) -> AbstractContextManager[tuple[RootEvaluation, Any]]:
         return self._evaluated(self._model.blocks, lambda it: it.reroute(self._model.differentiates))
 
     def gradient(self) -> Blocks:
@@ -337,17 +81,20 @@ class TorchIdeal(IdealModel):
         return self._exact
 
     def gradient_at_root(self) -> Blocks:
-        with self._evaluated(self._model.blocks, _Evaluation.watch_adjoint) as (evaluation, term):
+        watch = AdjointWatch()
+        with self._evaluated(self._model.blocks, watch.attach) as (evaluation, term):
             gradient = self._model.pull_back(term, evaluation.mode)
-        self._products = [list(solve.products.values()) for solve in evaluation.solves]
-        self._tests_convergence = evaluation.tests_convergence
+        self._products = [watch.products(solve) for solve in evaluation.solves]
+        self._tests_convergence = watch.tests_convergence
         return gradient
 
     def backward_cause(self, at_root: Blocks, confirmed: bool) -> Cause:
         if not confirmed:
             return Cause.FAULT
-        watch = partial(_Evaluation.watch_adjoint, zero_products=True)
-        with self._evaluated(self._model.blocks, watch) as (evaluation, term):
+        with self._evaluated(self._model.blocks, AdjointWatch(zero_products=True).attach) as (
+            evaluation,
+            term,
+        ):
             zeroed = self._model.pull_back(term, evaluation.mode) if any(self._products) else at_root
         with self._rerouted() as (evaluation, term):
             evaluation.mode.intercept = None
@@ -365,11 +112,7 @@ class TorchIdeal(IdealModel):
         with self._rerouted() as (evaluation, _), without_modes():
             for solve in evaluation.solves:
                 evaluation.connect(solve)
-                if (
-                    growth_rate(
-                        solve.transposed_jacobian, len(_flat(solve.root)), solve.found.transition.damping
-                    )
-                    > 1
-                ):
+                size, damping = len(flattened(solve.root)), solve.found.transition.damping
+                if growth_rate(solve.transposed_jacobian, size, damping) > 1:
                     return False
         return True

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from silva_bench.frameworks.models.torch_calls import OUR_MACHINERY, Found, sample, tensors_in
-from silva_bench.frameworks.models.torch_float64 import Float64, map_nested, without_modes
-from silva_bench.frameworks.models.torch_ideal import Report
+from silva_bench.frameworks.models.torch_calls import OUR_MACHINERY, FoundTransition, sample, tensors_in
+from silva_bench.frameworks.models.torch_float64 import Float64Mode, map_nested, without_modes
+from silva_bench.frameworks.models.torch_roots import Report
 from silva_bench.frameworks.models.transitions import Call, Sample, recognise
 
 Place = tuple[CodeType, int, Any]
@@ -30,7 +30,7 @@ class _Operation(NamedTuple):
 
 
 class Loop(NamedTuple):
-    found: Found
+    found: FoundTransition
     length: int
     """Of its body, in operations."""
 
@@ -80,7 +80,7 @@ def _as_function(body: Sequence[_Operation], state: Tensor) -> Callable[[Tensor]
 
 
 @contextmanager
-def _observing(mode: Float64, observe: Callable[[_Operation], None]) -> Iterator[None]:
+def _observing(mode: Float64Mode, observe: Callable[[_Operation], None]) -> Iterator[None]:
     def on_operation(func: Any, args: Any, kwargs: Any, result: Any) -> None:
         mode.observe = None
         try:
@@ -95,7 +95,7 @@ def _observing(mode: Float64, observe: Callable[[_Operation], None]) -> Iterator
         mode.observe = None
 
 
-def find_loops(mode: Float64, evaluate: Callable[[], Any]) -> dict[Place, Loop]:
+def find_loops(mode: Float64Mode, evaluate: Callable[[], Any]) -> dict[Place, Loop]:
     """The places whose result, without a graph, is a fixed function of their result before, and converges."""
     log: list[_Operation] = []
     visits: dict[Place, list[int]] = defaultdict(list)
@@ -127,12 +127,12 @@ def find_loops(mode: Float64, evaluate: Callable[[], Any]) -> dict[Place, Loop]:
         )
         repeats = torch.allclose(_as_function(body, start)(state.clone()), image, rtol=1e-12, atol=0)
         if repeats and not torch.equal(state, image) and (transition := recognise(calls, named=True)):
-            loops[place] = Loop(Found(transition, [latest[place]]), len(body))
+            loops[place] = Loop(FoundTransition(transition, [latest[place]]), len(body))
             taken.update(range(first, third))
     return loops
 
 
-def watch_loops(loops: Mapping[Place, Loop], mode: Float64, report: Report) -> Any:
+def watch_loops(loops: Mapping[Place, Loop], mode: Float64Mode, report: Report) -> Any:
     """A context in which each pass through the body of one of `loops` is reported."""
     log: list[_Operation] = []
     last_visit: dict[Place, int] = {}

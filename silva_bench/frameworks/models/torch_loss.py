@@ -23,16 +23,17 @@ from silva_bench.frameworks.models.base import (
     require_checkable,
 )
 from silva_bench.frameworks.models.torch_calls import (
-    Invocation,
-    Search,
+    PythonCall,
+    TransitionSearch,
     graph_of,
     site_of,
     tensors_in,
     watching,
 )
-from silva_bench.frameworks.models.torch_float64 import Float64, Habits, without_modes
-from silva_bench.frameworks.models.torch_ideal import Report, TorchIdeal
+from silva_bench.frameworks.models.torch_float64 import Float64Mode, Habits, without_modes
+from silva_bench.frameworks.models.torch_ideal import TorchIdeal
 from silva_bench.frameworks.models.torch_loops import Loop, Place, find_loops, watch_loops
+from silva_bench.frameworks.models.torch_roots import Report
 from silva_bench.frameworks.models.torch_state import ModelState, Twins
 
 
@@ -70,7 +71,7 @@ class _TorchLoss(BoundLoss):
         self._loss, self._params, self._tensors, self._state = loss, params, tensors, state
         self.blocks = {name: _to_numpy(tensor) for name, tensor in tensors.items()}
         self._habits, self._modules = Habits(), dict(state.modules)
-        search = Search(self._modules, named)
+        search = TransitionSearch(self._modules, named)
         self._load(self.blocks, float64=False)
         with _eager(), state.discovering(), self._habits, search.watch():
             found = loss(params)
@@ -89,18 +90,18 @@ class _TorchLoss(BoundLoss):
         return self._state.load(values, float64)
 
     @contextmanager
-    def promoted(self, blocks: Blocks) -> Iterator[Float64]:
-        mode = Float64(self._load(blocks, float64=True), self._habits.draws)
+    def promoted(self, blocks: Blocks) -> Iterator[Float64Mode]:
+        mode = Float64Mode(self._load(blocks, float64=True), self._habits.draws)
         with _eager(), mode.running():
             yield mode
 
-    def _evaluate(self, mode: Float64 | None) -> dict[str, Any]:
+    def _evaluate(self, mode: Float64Mode | None) -> dict[str, Any]:
         params = self._params
         if mode and any(id(leaf) in mode.twins for leaf in pytree.tree_leaves(params)):
             params = pytree.tree_map(lambda leaf: mode.twins.get(id(leaf), (leaf, leaf))[1], params)
         return named_terms(self._loss(params))
 
-    def term(self, name: str, mode: Float64) -> Any:
+    def term(self, name: str, mode: Float64Mode) -> Any:
         return self._evaluate(mode)[name]
 
     def terms(self, blocks: Blocks, float64: bool) -> Terms:
@@ -121,7 +122,7 @@ class _TorchLoss(BoundLoss):
         with self.promoted(self.blocks) as mode:
             return self.pull_back(self.term(term, mode), mode)
 
-    def pull_back(self, term: Any, mode: Float64 | None, cotangent: float = 1.0) -> Blocks:
+    def pull_back(self, term: Any, mode: Float64Mode | None, cotangent: float = 1.0) -> Blocks:
         with torch._C.DisableTorchFunction():
             leaves = [(name, tensor) for name, tensor in self._tensors.items()]
             leaves += [(name, mode.twins[id(x)][1]) for name, x in leaves if mode and id(x) in mode.twins]
@@ -165,19 +166,19 @@ class _TorchLoss(BoundLoss):
         with self.promoted(self.blocks) as mode:
             return find_loops(mode, lambda: self._evaluate(mode))
 
-    def _watch_calls(self, mode: Float64, report: Report) -> Any:
+    def _watch_calls(self, mode: Float64Mode, report: Report) -> Any:
         codes = {site.code for site in self._transitions}
 
-        def returned(invocation: Invocation, _: Any, result: Any) -> None:
+        def returned(call: PythonCall, _: Any, result: Any) -> None:
             with torch._C.DisableTorchFunction():
-                results, arguments = dict(tensors_in(result)), dict(tensors_in(invocation.arguments))
-                found = self._transitions.get(site_of(invocation, results, self._modules))
+                results, arguments = dict(tensors_in(result)), dict(tensors_in(call.arguments))
+                found = self._transitions.get(site_of(call, results, self._modules))
                 if found is None or not arguments.keys() >= set(found.transition.state.values()):
                     return
             paths = found.transition.state
 
             def step(state: Sequence[Tensor]) -> list[Tensor]:
-                result = invocation.again(dict(zip(paths.values(), state, strict=True)))
+                result = call.again(dict(zip(paths.values(), state, strict=True)))
                 with torch._C.DisableTorchFunction():
                     image = dict(tensors_in(result))
                 return [image[path] for path in paths]
