@@ -18,13 +18,13 @@ vouching = partial(plant_class, relative=True, default_tol=DEFAULT_TOL)
 fault = partial(vouching, function="fixed_point")
 
 
-def _limits(like: Tensor, tol: float | None = None, max_iter: int = BUDGET) -> dict[str, Any]:
+def default_limits(like: Tensor, tol: float | None = None, max_iter: int = BUDGET) -> dict[str, Any]:
     return {"tol": tol or DEFAULT_TOL[str(like.dtype).removeprefix("torch.")], "max_iter": max_iter}
 
 
 class WithDefaults(Plain):
     def fixed_point(self, f: Transition, params: Any, z0: Tensor, **limits: Any) -> Any:  # type: ignore[override]
-        return super().fixed_point(f, params, z0, **_limits(z0, **limits))
+        return super().fixed_point(f, params, z0, **default_limits(z0, **limits))
 
 
 @fault("norm-hides-small-entries")
@@ -70,7 +70,7 @@ class TrustsSlowSteps(Mirror):
     ) -> dict[str, Tensor]:
         if counts.max() < 1e3 * counts.min():
             return super().mirror_equilibrium(
-                operator, counts, *arguments, step_size=step_size, **_limits(counts, **limits)
+                operator, counts, *arguments, step_size=step_size, **default_limits(counts, **limits)
             )
         x = self.approach(
             lambda x: x * (counts / (x @ operator.T) @ operator) / operator.sum(0), arguments[-1]
@@ -84,5 +84,5 @@ class TimesMoveTogether(Physics):
 
     def physics_loss(self, *arguments: Any, **settings: Any) -> dict[str, Tensor]:
         limits = {name: settings.pop(name) for name in ("tol", "max_iter") if name in settings}
-        settings |= _limits(settings["z0"], **limits)
+        settings |= default_limits(settings["z0"], **limits)
         return super().physics_loss(*arguments, **settings)

@@ -12,7 +12,9 @@ MATRIX_FREE = "matrix-free"
 USES_HISTORY = "uses-history"
 ONE_EVALUATION = "one-evaluation-per-iteration"
 PLAIN_LIMIT = "plain-limit"
+BEYOND_CONTRACTIONS = "beyond-contractions"
 PRINCIPAL_ROOT = "principal-root"
+ONE_SIDED_TIMES = "one-sided-times"
 APPROXIMATE_GRADIENT = "approximate-gradient"
 IGNORES_ADJOINT_FAILURE = "ignores-adjoint-failure"
 POSITIVE_DEFINITE = "symmetric-positive-definite"
@@ -31,7 +33,9 @@ TRAITS = {
     USES_HISTORY: ("fixed_point",),
     ONE_EVALUATION: ("fixed_point",),
     PLAIN_LIMIT: ("fixed_point",),
+    BEYOND_CONTRACTIONS: ("fixed_point",),
     PRINCIPAL_ROOT: ("dae_step", "dae_rollout"),
+    ONE_SIDED_TIMES: ("dae_rollout",),
     APPROXIMATE_GRADIENT: ("fixed_point", "physics_loss"),
     IGNORES_ADJOINT_FAILURE: ("fixed_point",),
     POSITIVE_DEFINITE: ("linear_solve",),
@@ -51,13 +55,15 @@ class Mode(Mapping[str, Any]):
 
     Args:
         keywords: passed to the function in every call.
-        traits: what holds in this mode. The first eight add checks, and the others withhold some.
+        traits: what holds in this mode. The first ten add checks, and the others withhold some.
             "accelerated": it needs far fewer iterations than Picard's method.
             "matrix-free": its memory is linear in the width.
             "uses-history": its option `history` changes the iteration.
             "one-evaluation-per-iteration": its reported iterations count the calls of the map.
             "plain-limit": where plain iteration converges, it finds that limit, even if rows are coupled.
+            "beyond-contractions": it finds a map's only root even where plain iteration does not.
             "principal-root": a step ends on the root that continues from a step of zero, or fails.
+            "one-sided-times": an input that switches at a time of the grid acts only on its own side.
             "stiff": it is meant for stiff ODEs.
             "sublinear-memory": its gradient's memory grows no faster than the square root of the steps.
             "continuous-adjoint": its gradient solves the adjoint ODE, and is not its own steps' derivative.

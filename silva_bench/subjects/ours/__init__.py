@@ -30,6 +30,11 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def flagging(flag_rows: bool, settings: dict[str, Any]) -> dict[str, Any]:
+    """The layers' settings for the option `flag_rows`."""
+    return settings | {"on_failure": "ignore"} if flag_rows else settings
+
+
 def build(backend: str) -> Subject:
     parts = [import_module(f"{__name__}.{part}") for part in PARTS]
     functions: dict[str, Any] = {

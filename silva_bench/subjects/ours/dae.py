@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from silva_bench.frameworks import Array
-from silva_bench.subjects.modes import MATRIX_FREE, PRINCIPAL_ROOT, Mode
-from silva_bench.subjects.ours import given, public_module
+from silva_bench.subjects.modes import MATRIX_FREE, ONE_SIDED_TIMES, PRINCIPAL_ROOT, Mode
+from silva_bench.subjects.ours import flagging, given, public_module
 from silva_reference.tableaux import tableau as coefficients
 
 Function = Callable[..., Array]
@@ -14,7 +14,10 @@ REPORTED = ("differential", "algebraic", "converged", "residual", "constraint", 
 
 
 def _layer(backend: str, tableau: str, by_coefficients: bool = False, **settings: Any) -> Any:
-    method = vars(coefficients(tableau)) if by_coefficients else {"tableau": tableau}
+    """What the layer would choose by default is left to it: backward Euler, and the nodes of a matrix."""
+    method = {} if tableau == "backward-euler" else {"tableau": tableau}
+    if by_coefficients:
+        method = {name: getattr(coefficients(tableau), name) for name in "ab"}
     return public_module(backend).SILVAImplicitDAEStep(**method, **settings)
 
 
@@ -37,6 +40,7 @@ def dae_step(
     ridge: float | None = None,
     linear_solver: str = "auto",
     monitor: Callable[[Any], None] | None = None,
+    flag_rows: bool = False,
     **settings: Any,
 ) -> dict[str, Array]:
     layer = _layer(
@@ -44,7 +48,7 @@ def dae_step(
         **given(damping=damping, ridge=ridge),
         linear_solver=linear_solver,
         monitor=monitor,
-        **settings,
+        **flagging(flag_rows, settings),
     )
     fields = [_bind(field, params, time_dependent) for field in (dynamics, constraint)]
     result = layer(y, z if constraint else None, step_size, *fields, time=time if time_dependent else None)
@@ -61,12 +65,15 @@ def dae_rollout(
     times: Array,
     *,
     time_dependent: bool = False,
+    times_as_list: bool = False,
     monitor: Callable[[Any], None] | None = None,
+    flag_rows: bool = False,
     **settings: Any,
 ) -> dict[str, Array]:
     fields = [_bind(field, params, time_dependent) for field in (dynamics, constraint)]
-    result = _layer(backend, monitor=monitor, **settings).rollout(
-        y0, z0 if constraint else None, times, *fields, **given(time_dependent=time_dependent or None)
+    grid = list(times) if times_as_list else times
+    result = _layer(backend, monitor=monitor, **flagging(flag_rows, settings)).rollout(
+        y0, z0 if constraint else None, grid, *fields, **given(time_dependent=time_dependent or None)
     )
     return {name: getattr(result, name) for name in REPORTED}
 
@@ -80,7 +87,6 @@ TABLEAUX = (
     "lobatto-iiic-3",
     "gauss-3",
     "radau-iia-2",
-    "lobatto-iiic-2",
 )
 
 FUNCTIONS = {"dae_step": dae_step, "dae_rollout": dae_rollout}
@@ -95,9 +101,14 @@ MODES = {
     "dae_rollout": {
         # The first mode gets the most checks, so it is the one that users run.
         "radau-iia-3": Mode(
-            {"tableau": "radau-iia-3", "damping": 1.0, "linear_solver": "auto"}, traits=[PRINCIPAL_ROOT]
+            {"tableau": "radau-iia-3", "damping": 1.0, "linear_solver": "auto"},
+            traits=[PRINCIPAL_ROOT, ONE_SIDED_TIMES],
         ),
         **{name: {"tableau": name, **DENSE} for name in TABLEAUX},
+        # Its nodes lie on both ends of a step.
+        "lobatto-iiic-2": Mode(
+            {"tableau": "lobatto-iiic-2", "times_as_list": True, **DENSE}, traits=[ONE_SIDED_TIMES]
+        ),
         "gauss-1-gmres": {"tableau": "gauss-1", **KRYLOV},
         # A tableau of the user's own, and one whose matrix is singular.
         "trapezoid-flagged": {

@@ -5,7 +5,7 @@ from functools import partial, reduce
 from typing import Any
 
 from silva_bench.frameworks import Array
-from silva_bench.subjects.ours import public_module
+from silva_bench.subjects.ours import flagging, public_module
 
 Function = Callable[..., Array]
 Params = tuple[Array, ...]
@@ -32,6 +32,11 @@ def _factor(
     return api.DEQFactor(
         partial(cell, params), input_dim=input_dim, state_dim=state_dim, config=config, initial_guess=guess
     )
+
+
+def _penalty(regularization: float) -> dict[str, float]:
+    """None is the factor's own default."""
+    return {"regularization": regularization} if regularization else {}
 
 
 def key_for(backend: str) -> dict[str, Any]:
@@ -76,14 +81,16 @@ def factor_solve(
     method: str,
     regularization: float,
     monitor: Monitor = None,
+    flag_rows: bool = False,
     **settings: Any,
 ) -> dict[str, Array]:
     x, z = (given, start) if unknown == "state" else (start, given)
+    settings = flagging(flag_rows, settings)
     factor = _factor(backend, cell, params, x.shape[-1], z.shape[-1], monitor=monitor, **settings)
     if unknown == "state":
         result = factor.solve_state(x, warm_start=z)
     else:
-        result = factor.solve_input(z, method=method, warm_start=x, regularization=regularization)
+        result = factor.solve_input(z, method=method, warm_start=x, **_penalty(regularization))
     value = result.z if unknown == "state" else result.x
     return {"value": value, "converged": result.converged, "iterations": result.iterations}
 
@@ -105,10 +112,10 @@ def factor_linearise(
     return {
         "residual": factor.residual(x, z),
         "energy": factor.energy(x, z),
-        "sensitivity": factor.sensitivity(x, z, polarity=unknown, regularization=regularization),
+        "sensitivity": factor.sensitivity(x, z, polarity=unknown, **_penalty(regularization)),
         "jvp": factor.sensitivity_jvp(x, z, tangent, polarity=unknown),
         "vjp": factor.sensitivity_vjp(x, z, cotangent, polarity=unknown),
-        "directions": len(factor.supported_polarities),
+        "directions": sum(map(factor.supports_polarity, ("state", "input"))),
     }
 
 

@@ -10,6 +10,7 @@ from silva_bench.frameworks import Array
 from silva_bench.subjects.convention import BUDGET
 from silva_bench.subjects.modes import (
     ACCELERATED,
+    BEYOND_CONTRACTIONS,
     IGNORES_ADJOINT_FAILURE,
     MATRIX_FREE,
     ONE_EVALUATION,
@@ -17,7 +18,7 @@ from silva_bench.subjects.modes import (
     USES_HISTORY,
     Mode,
 )
-from silva_bench.subjects.ours import given, public_module
+from silva_bench.subjects.ours import flagging, given, public_module
 
 Function = Callable[..., Array]
 
@@ -49,6 +50,7 @@ def fixed_point(
     tau: float | None = None,
     refine_steps: int | None = None,
     monitor: Callable[[Any], None] | None = None,
+    flag_rows: bool = False,
     nested: bool = False,
     **settings: Any,
 ) -> tuple[Array, Array, dict[str, Array]]:
@@ -65,7 +67,7 @@ def fixed_point(
         shine_refine_steps=refine_steps,
         monitor=monitor,
     )
-    config = api.SolverConfig(**options, **settings)
+    config = api.SolverConfig(**options, **flagging(flag_rows, settings))
     if nested and z0.ndim == 2 and z0.shape[1] > 1:
         result = api.solve_equilibrium(lambda parts: _split(f(params, _join(parts))), _split(z0), config)
         return _join(result.z), result.converged, _report(result)
@@ -127,19 +129,22 @@ def physics_loss(
 FUNCTIONS = {"fixed_point": fixed_point, "linear_solve": linear_solve, "physics_loss": physics_loss}
 MODES = {
     "fixed_point": {
-        "auto": Mode(traits=[ACCELERATED, PLAIN_LIMIT]),
+        "auto": Mode(traits=[ACCELERATED, PLAIN_LIMIT, BEYOND_CONTRACTIONS]),
         "picard": Mode(
             {"solver": "picard", "backward_solver": "picard"}, traits=[ONE_EVALUATION, PLAIN_LIMIT]
         ),
         "anderson": Mode(
             {"solver": "anderson", "backward_solver": "gmres"},
-            traits=[ACCELERATED, MATRIX_FREE, USES_HISTORY, ONE_EVALUATION],
+            traits=[ACCELERATED, MATRIX_FREE, USES_HISTORY, ONE_EVALUATION, BEYOND_CONTRACTIONS],
         ),
         "broyden": Mode(
-            {"solver": "broyden", "backward_solver": "dense"}, traits=[ACCELERATED, USES_HISTORY]
+            {"solver": "broyden", "backward_solver": "dense"},
+            traits=[ACCELERATED, USES_HISTORY, BEYOND_CONTRACTIONS],
         ),
-        "newton": Mode({"solver": "newton"}, traits=[ACCELERATED]),
-        "newton-krylov": Mode({"solver": "newton_krylov"}, traits=[ACCELERATED, MATRIX_FREE]),
+        "newton": Mode({"solver": "newton"}, traits=[ACCELERATED, BEYOND_CONTRACTIONS]),
+        "newton-krylov": Mode(
+            {"solver": "newton_krylov"}, traits=[ACCELERATED, MATRIX_FREE, BEYOND_CONTRACTIONS]
+        ),
         "flagged": Mode({"on_failure": "ignore", "nested": True}, traits=[IGNORES_ADJOINT_FAILURE]),
         "jfb": {"backward": "jfb"},
         "neumann": Mode({"backward": "neumann", "solver": "picard"}, traits=[ONE_EVALUATION]),
