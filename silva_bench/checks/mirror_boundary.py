@@ -46,7 +46,7 @@ def _counts_for(image: np.ndarray, pull: Any) -> np.ndarray:
 
 @vouched("empty-pixels", dtypes=DTYPES)
 def empty_pixels(context: CheckContext) -> Iterator[Record]:
-    """Pixels that the counts hold at zero, counts that are zero, and a regulariser that outweighs the counts."""
+    """Pixels that the counts hold at zero, zero counts, and a regulariser that outweighs the counts."""
     image = context.rng.uniform(1, 2, (3, PIXELS)) * [[1], [1e3], [1]]
     image[:2, [2, 6]] = 0
     image[2, :4] = 0
@@ -84,10 +84,9 @@ def negative_operator(context: CheckContext) -> Iterator[Record]:
     """With a negative count, or an intensity that cannot be positive, there is no equilibrium."""
     counts = np.array([[1.0, 4.0]])
     ordinary = partial(_judge, _restoring(context, np.eye(2), counts), "", counts)
-    for label, operator, given in (
-        ("negative row", np.array([[-1.0, -0.2], [2.0, 3.0]]), counts),
-        ("negative count", np.eye(2), counts * [-1, 1]),
-    ):
-        yield context.must_fail(
-            label, lambda i=_restoring(context, operator, given): i.solve()["output"], ordinary
-        )
+
+    def claim(operator: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        return _restoring(context, operator, counts).solve()["output"]
+
+    yield context.must_fail("negative row", partial(claim, np.array([[-1, -0.2], [2, 3]]), counts), ordinary)
+    yield context.must_fail("negative count", partial(claim, np.eye(2), counts * [-1, 1]), ordinary)

@@ -1,4 +1,4 @@
-"""Faults in the built-in physics transition, the Burg step and the discriminator."""
+"""Faults in the built-in physics transition, the Burg step, the discriminator and the example problems."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -95,3 +95,32 @@ class Probabilities(Discriminator):
 
     def finish(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
+
+
+class Examples:
+    rate = -0.5
+
+    def example_problems(self, y: Tensor, z: Tensor) -> dict[str, Tensor]:
+        times = torch.arange(21, dtype=y.dtype, device=y.device) / 10
+        decay = (self.rate * times).exp()[:, None]
+        return {
+            "ode_times": times[:, None],
+            "target": decay,
+            "initial_state": decay[:1],
+            "ode_dynamics": -y / 2,
+            "dae_times": times[:11],
+            "differential": decay[:11],
+            "algebraic": decay[:11] / 2,
+            "dae_dynamics": z - y,
+            "constraint": z - y / 2,
+        }
+
+
+control("plain-examples", example_problems=Examples().example_problems, strict=True)
+
+
+@plant_class("example-solves-another-equation", "example_problems")
+class OtherRate(Examples):
+    """The stored solution is exp(-t), which does not solve the equations that come with it."""
+
+    rate = -1.0

@@ -1,4 +1,4 @@
-"""Faults in subjects that flag each row and vouch for their defaults, which only hard rows show."""
+"""Faults in subjects that vouch for their defaults, which only hard rows and rare calls show."""
 
 from functools import partial
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from silva_bench.errors import ConvergenceError
 from silva_bench.faults.factor import Factor
-from silva_bench.faults.hidden_errors import NormOnly, default_limits, vouching
+from silva_bench.faults.hidden_errors import NormOnly, WithDefaults, default_limits, vouching
 from silva_bench.faults.newton import Newton, Residual, row_jacobians
 from silva_bench.faults.plain import Map, Transition
 from silva_bench.faults.runge_kutta import Stepper
@@ -87,6 +88,14 @@ class LastStretchIsDropped(TimesAreRounded):
         return times.clamp(max=times[complete]) if complete else times
 
 
+@_by_euler("dae-empty-batch-takes-no-steps", "dae_rollout")
+class EmptyBatchTakesNoSteps(TimesAreRounded):
+    """Returns early for a batch of no samples, with only the start."""
+
+    def grid(self, times: Tensor, like: Tensor) -> Tensor:
+        return times if len(like) else times[:1]
+
+
 @vouching("factor-any-stationary-point", function="factor_solve")
 class AnyStationaryPoint(SingularIsFailure, Factor):
     """Takes undamped Newton steps, and any point at which the gradient vanishes for the minimum."""
@@ -102,10 +111,22 @@ class IgnoresTheBoundary(SingularIsFailure, Newton):
     def mirror_equilibrium(
         self, operator: Tensor, counts: Tensor, gradient: Any, params: Any, start: Tensor, **settings: Any
     ) -> dict[str, Tensor]:
-        limits = {
-            name: value for name, value in _with_defaults(counts, settings).items() if name != "step_size"
-        }
+        del settings["step_size"]
         penalty = partial(gradient, params)
         near = counts @ torch.linalg.pinv(operator).T
-        root = self.root(lambda x: (1 - counts / (x @ operator.T)) @ operator + penalty(x), near, **limits)
+        root = self.root(
+            lambda x: (1 - counts / (x @ operator.T)) @ operator + penalty(x),
+            near,
+            **_with_defaults(counts, settings),
+        )
         return {"output": root.value.clamp(min=0)}
+
+
+@vouching("settings-are-mended", function="fixed_point", strict=True, errors=[ConvergenceError])
+class MendsSettings(WithDefaults):
+    """Silently puts its default in place of a setting that makes no sense."""
+
+    def fixed_point(self, f: Transition, params: Any, z0: Tensor, **limits: Any) -> Any:  # type: ignore[override]
+        return super().fixed_point(
+            f, params, z0, **{name: value for name, value in limits.items() if value > 0}
+        )

@@ -11,11 +11,12 @@ dae_step(dynamics, constraint, params, y, z, time, step_size, *, tableau, tol, m
     "differential" and "algebraic", and raises on failure or adds "converged" (one flag or one per row).
     It may add "iterations", "residual" (a norm of the stage residual), "constraint" (its endpoint value
     or norm), "stage_differential" (batch, stages, n) and "stage_algebraic".
-    Options: time_dependent, damping, ridge, linear_solver ("dense" or "gmres"), monitor.
+    Options: time_dependent, damping, ridge, linear_solver ("dense" or "gmres"), monitor, flag_rows.
 
 dae_rollout(dynamics, constraint, params, y0, z0, times, *, tableau, tol, max_iter)
     The same over increasing, uneven `times`; the states are (len(times), batch, .), the start included,
-    and the reports are per step. Options: time_dependent, monitor. `rollout_of` makes one from a step.
+    and the reports are per step. Options: time_dependent, monitor, flag_rows. `rollout_of` makes one
+    from a step.
 
 A function without the option `time_dependent` only gets equations that ignore t.
 """

@@ -7,7 +7,7 @@ factor_solve(cell, params, given, start, *, unknown, method, regularization, tol
     Solves for `unknown`, "state" (z, given x) or "input" (x, given z), from the warm start `start`.
     `method` is "root", which refuses an input whose width is not the state's, "least_squares", or
     "regularized", which minimises |z - cell|^2/2 + regularization |x|^2/2 and at 0 gives the least-norm
-    root. Returns "value" and ["iterations"].
+    root. Returns "value" and ["iterations"]. Option: flag_rows.
 
 factor_linearise(cell, params, x, z, tangent, cotangent, *, unknown, tol, max_iter)
     Returns "residual" (z - cell), "energy" (|residual|^2/2 per row), "sensitivity" (d unknown/d given,

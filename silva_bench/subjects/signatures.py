@@ -7,8 +7,10 @@ fixed_point(f, params, z0, *, tol, max_iter)
     Solves z = f(params, z), differentiably in `params`. The rows of `z0` (batch, n) are independent.
     Returns z and raises on failure, or returns (z, converged), or (z, converged, report). `converged`
     is one flag or one per row; `report` may hold "residual" (the 2-norm of f(z) - z, in all or per row)
-    and "iterations". Options: damping, history, backward_max_iter, and monitor, which is called
-    after each solve with a report that has `.solve` and `.iterations`.
+    and "iterations". Options: damping, history, backward_max_iter; monitor, which is called
+    after each solve with a report that has `.solve` and `.iterations`; and flag_rows. If that is true,
+    nothing is raised, each row has its own flag, and a failed row spoils neither the others nor, if the
+    loss leaves it out, any gradient.
     A mode declares an approximate gradient with the keyword `backward`: "jfb", "neumann" (option
     terms), "phantom" (options steps, tau), "shine" (option refine_steps) or "unrolled" (`max_iter`
     Picard steps). Anything else that a mode promises or excludes is one of the traits of `Mode`.
@@ -42,6 +44,11 @@ physics_prediction(weights, times, *, state_scale, tol, max_iter)
     "prediction", and its "time_derivative". `weights` holds the (out, in) matrices "source", "inner",
     "outer" and "readout", and for each a bias such as "source_bias".
 
+example_problems(y, z)
+    The linear examples that come with the layers, at their default sizes and in the dtype of `y`. Returns
+    "ode_times", "target" and "initial_state"; "dae_times", "differential" and "algebraic"; and
+    "ode_dynamics", "dae_dynamics" and "constraint" at the (batch, 1) states `y` and `z`.
+
 The other constructions' functions are in `dae_signatures` and `layer_signatures`.
 """
 
@@ -70,6 +77,7 @@ CONVENTIONS = {
         "physics", 5, ("z0", "initial_time", "initial_state", "physics_weight", "jacobian_weight", *BUDGET)
     ),
     "physics_prediction": Convention("physics", 2, ("state_scale", *BUDGET)),
+    "example_problems": Convention("physics", 2, ()),
     **DAE_FUNCTIONS,
     **LAYER_FUNCTIONS,
 }

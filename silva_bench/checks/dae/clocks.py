@@ -49,7 +49,7 @@ def _in_float32(call: Any, xp: Any, function: Any, inputs: Blocks, fixed: tuple,
 
 @vouched("float64-times", costly=True)
 def float64_times(context: CheckContext) -> Iterator[Record]:
-    """With float32 states, times near 1.7e9 are subtracted before they are rounded; a coarse clock is loud."""
+    """With float32 states, times near 1.7e9 are subtracted before rounding; a coarse clock is loud."""
     offsets, tol = np.array([0, 0.25, 0.75, 1.0]), bounds.TOLERANCE["float32"]
 
     def judge(quantity: str, problem: DaeProblem, origin: float) -> Record:
@@ -83,13 +83,16 @@ def switch_on_grid(context: CheckContext) -> Iterator[Record]:
         yield context.compare(label, observed, 1 + integral[1:] - integral[0], context.bound(len(times)))
 
 
+def decay_factors(context: CheckContext, sizes: np.ndarray) -> np.ndarray:
+    """What steps of these sizes make of y = 1 under y' = -y: the method's stability function."""
+    a, b, _ = vars(context.mode.method.coefficients).values()
+    return 1 - sizes * (np.linalg.inv(np.eye(len(b)) + sizes[..., None, None] * a).sum(-1) @ b)
+
+
 @vouched("many-steps", costly=True)
 def many_steps(context: CheckContext) -> Iterator[Record]:
     """Each state of a rollout over 1,030 uneven steps."""
     times = np.cumsum(context.rng.uniform(0.5, 1.5, MANY_STEPS + 1)) / MANY_STEPS
-    a, b, _ = vars(context.mode.method.coefficients).values()
-    # The stability function at -h.
-    sizes = np.diff(times)
-    factors = 1 - sizes * (np.linalg.solve(np.eye(len(b)) + sizes[:, None, None] * a, np.ones(len(b))) @ b)
+    factors = decay_factors(context, np.diff(times))
     observed = _rollout(context, DECAY, times).solve()["output"].ravel()
     yield context.compare("states", observed, np.cumprod(factors), context.bound(MANY_STEPS))

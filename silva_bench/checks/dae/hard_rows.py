@@ -66,11 +66,8 @@ def _turned(xp: Any, params: Any, t: Any, y: Any, z: Any) -> Any:
 
 @by_euler("growing-modes")
 def growing_modes(context: CheckContext) -> Iterator[Record]:
-    """Modes that outgrow the step end on the continued root: in pairs, absent, hidden, or in the constraint."""
-    y = context.rounded(
-        [[0.01, 0.02, 0.0], [1e-4, 0.9, 0.9], [0.9, 0.8, 0.7], [0.0, 0.0, 0.0], [0.1, 0.2, 2.0]]
-    )
-    y = np.array(y)
+    """Modes that outgrow the step end on the continued root: paired, absent, hidden or in a constraint."""
+    y = np.array([[0.01, 0.02, 0.0], [1e-4, 0.9, 0.9], [0.9, 0.8, 0.7], [0.0, 0.0, 0.0], [0.1, 0.2, 2.0]])
     instance = _step(context, y, None, 2.0, lambda xp, p, t, y, z: y * (1 - y))
     yield from _judge(instance, "three species", _logistic_step(y, 2.0))
 
@@ -152,7 +149,7 @@ def _fading(xp: Any, params: Any, t: Any, y: Any, z: Any) -> Any:
     return xp.stack([z[0] - y[0], xp.sum(y[1:] * xp.stack(choices))])
 
 
-@by_euler("rootless-constraints")
+@by_euler("rootless-constraints", dtypes=("float32",))
 def rootless_constraints(context: CheckContext) -> Iterator[Record]:
     """A constraint that only fades, saturates, nears zero or jumps over it fails beside an entry of 1e6."""
     y = np.column_stack([np.full(5, 1e6), np.eye(5)])

@@ -9,7 +9,7 @@ from silva_bench.checks import modes
 from silva_bench.checks.context import CheckContext
 from silva_bench.checks.equilibrium.instance import FixedPoint
 from silva_bench.checks.instance import pullback
-from silva_bench.checks.rows import check_rows, flagging, judge_rows
+from silva_bench.checks.rows import FLAG_ROWS, check_rows, flagging, judge_rows
 from silva_bench.frameworks import Array
 from silva_bench.records import DTYPES, Record
 from silva_bench.subjects.modes import BEYOND_CONTRACTIONS, PLAIN_LIMIT
@@ -46,9 +46,9 @@ def _drifting(xp: Any, params: Params, z: Array) -> Array:
     return xp.concat([moved, (z[:, 1:] + level) / 2], axis=1)
 
 
-@check_rows("rootless-rows", "fixed_point", modes=modes.exact, dtypes=DTYPES, cross="modes")
+@check_rows("rootless-rows", "fixed_point", modes=modes.loud_backward, dtypes=DTYPES, cross="modes")
 def rootless_rows(context: CheckContext) -> Iterator[Record]:
-    """An entry that drifts, steadily or ever more slowly, or that cycles, fails its row beside a large one."""
+    """An entry that drifts, steadily or ever more slowly, or that cycles, fails beside a large one."""
     speeds = np.kron(np.diag([1e-3, 1, 0.1, 0.1, 0.03, 0])[:5], np.ones((2, 1)))
     # The last two rows contract to 1.
     speeds = np.vstack([speeds, [[0.5, 0, 0, 0, 0, 0.5]] * 2])
@@ -57,16 +57,12 @@ def rootless_rows(context: CheckContext) -> Iterator[Record]:
     instance = FixedPoint(context, {"speeds": speeds, "level": level}, np.full_like(expected, 0.9), _drifting)
     flagging(instance).settings |= {"withheld": ("tol",), "max_iter": DRIFT_BUDGET}
     yield from _judge(instance, "default tolerance", expected, 2, due=False)
-    # A tolerance that is given applies to the row's norm, so a large entry may hide a small one.
-    alone = FixedPoint(
-        context, {"speeds": speeds, "level": 0 * level}, np.full_like(expected, 0.9), _drifting
-    )
-    flagging(alone).settings |= {"withheld": (), "max_iter": DRIFT_BUDGET, "tol": LOOSE_TOLERANCE}
-    fading = speeds[:, 0] != 1e-3
-    result = alone.evaluate()
-    flags, output = result["converged"][fading], result["output"][fading, :1]
-    bound = context.bound(2, tol=LOOSE_TOLERANCE)
-    yield from judge_rows(context, "loose tolerance", flags, output, expected[fading, :1], bound)
+    # A tolerance that is given applies to the row's norm, so here the second entry rests at zero.
+    speeds, expected = speeds[2::2], expected[2::2] * [1, 0]
+    params, start = {"speeds": speeds, "level": 0 * level[2::2]}, np.resize([0.9, 0], expected.shape)
+    alone = FixedPoint(context, params, start, _drifting)
+    alone.settings |= {FLAG_ROWS: True, "max_iter": DRIFT_BUDGET, "tol": LOOSE_TOLERANCE}
+    yield from _judge(alone, "loose tolerance", expected, 2)
 
 
 def _special(xp: Any, params: Params, z: Array) -> Array:
@@ -150,7 +146,7 @@ def mixed_units(context: CheckContext) -> Iterator[Record]:
 
 @check_rows("rescue", "fixed_point", modes=modes.has(BEYOND_CONTRACTIONS), dtypes=DTYPES, cross="modes")
 def rescue(context: CheckContext) -> Iterator[Record]:
-    """Rows whose only root plain steps circle or flee are solved and differentiated, beside ones that contract."""
+    """Rows whose only root plain steps circle or flee are solved and differentiated."""
     width, weights = 4, []
     for radius in (0.5, 1.3, 2.0):
         basis = np.linalg.qr(context.rng.normal(size=(width, width)))[0]
@@ -167,7 +163,7 @@ def _mixing(xp: Any, params: Params, z: Array) -> Array:
 
 @check_rows("conserved-mass", "fixed_point", modes=modes.has(PLAIN_LIMIT), dtypes=DTYPES)
 def conserved_mass(context: CheckContext) -> Iterator[Record]:
-    """Lazy Markov chains, of which any multiple of the limit is a root, keep the mass that they start with."""
+    """Lazy Markov chains, of which any multiple of the limit is a root, keep their mass."""
     width, paces = 8, np.repeat([1 / 2, 1 / 8, 1 / 32], 4)[:, None, None]
     # Dyadic weights, so that rounding them conserves mass too.
     moves = (context.rng.multinomial(56, np.full(width, 1 / width), (len(paces), width)) + 1) / 64

@@ -47,7 +47,7 @@ def _saturating(xp: Any, gain: Array, x: Array) -> Array:
 
 @check_rows("saturation", "factor_solve", dtypes=DTYPES)
 def saturation(context: CheckContext) -> Iterator[Record]:
-    """Far inputs are reached, a state on or past an asymptote fails, and such rows spoil no shared gradient."""
+    """Far inputs are reached; a state on or past an asymptote fails, and spoils no shared gradient."""
     reachable = [[0.5, 2, 1], [0.99, 1, 0], [0, 1e6, 0], [-0.5, 1, 0], [0, 1e-3, 1]]
     state = context.rounded(np.array([*reachable, [1, 1, 0], [1.5, 1, 0], [0, 0, 0], [0, np.nan, 0]], float))
     start = np.zeros_like(state)
@@ -86,7 +86,7 @@ def _arctangents(xp: Any, shares: Array, x: Array) -> Array:
 
 @check_rows("true-minimum", "factor_solve", dtypes=DTYPES)
 def true_minimum(context: CheckContext) -> Iterator[Record]:
-    """Least squares reaches a minimum from a maximum, a flat or a curved valley; the least norm is no greatest."""
+    """A minimum is reached from a maximum, a flat or a curved valley; the least norm is not the greatest."""
     shares, state = np.array([1.0, 2.0]), np.array([[1.0, 2.0], [2.0, 1.0], [300.0, 100.0], [1.0, 1.0]])
     start = [[0.0], [0.0], [0.0], [0.01]]
     for method, weight in (("least_squares", 0.0), ("regularized", 0.5)):

@@ -1,4 +1,4 @@
-"""What the layers bring with them: the default transition and discriminator, and the Burg step."""
+"""What the layers bring with them: the default transition and discriminator, the Burg step, examples."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -67,7 +67,24 @@ def discriminator_logits(
     return {"output": with_arrays(backend, model, arrays)(residual)}
 
 
+def example_problems(backend: str, y: Array, z: Array) -> dict[str, Array]:
+    api, place = public_module(backend), {"dtype": y.dtype, "device": getattr(y, "device", None)}
+    ode, dae = api.make_linear_ivp_dataset(**place), api.make_linear_dae_dataset(**place)
+    return {
+        "ode_times": ode.times,
+        "target": ode.target,
+        "initial_state": ode.initial_state,
+        "ode_dynamics": ode.dynamics(0 * y, y),
+        "dae_times": dae.times,
+        "differential": dae.differential,
+        "algebraic": dae.algebraic,
+        "dae_dynamics": dae.dynamics(y, z),
+        "constraint": dae.constraint(y, z),
+    }
+
+
 FUNCTIONS = {
+    "example_problems": example_problems,
     "mirror_step": mirror_step,
     "physics_prediction": physics_prediction,
     "discriminator_logits": discriminator_logits,
