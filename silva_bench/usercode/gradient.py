@@ -1,6 +1,6 @@
 """`check_gradient`: the gradient of a model as it is trained, against a float64 reference."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -12,6 +12,7 @@ from silva_bench.errors import InputError
 from silva_bench.frameworks.models import BoundLoss, Cause, bind_loss
 from silva_bench.records import MAX_SEED, Verdict
 from silva_bench.usercode import diagnosis
+from silva_bench.usercode.arguments import require_function
 from silva_bench.usercode.progress import progress
 from silva_bench.usercode.result import GradientResult
 from silva_bench.usercode.term import Term
@@ -61,7 +62,8 @@ def check_gradient(
 
     Args:
         loss: A function of `params` that returns a scalar or a dict of scalars.
-        params: A torch or JAX array, a module, or a dict, list or tuple of them.
+        params: A torch or JAX array, a module, or a dict, list or tuple of them. An iterator, such as
+            `model.parameters()`, becomes a list.
         transition: The torch submodule that is iterated to a fixed point, or its dotted name in `params`.
             By default it is searched for.
         rtol: The relative error allowed. By default 1e-2 in float32, and in float64 2e-5, or 1e-2 where a
@@ -71,8 +73,8 @@ def check_gradient(
     Returns:
         The verdict, a row for each term and block, and the worst term's `error`, `cosine` and `cause`.
     """
-    if not callable(loss):
-        raise InputError(f"loss must be a function of the parameters, not {type(loss).__name__}")
+    require_function("loss", loss, "params")
+    params = list(params) if isinstance(params, Iterator) else params
     if rtol is not None and not (isinstance(rtol, Real) and 0 < float(rtol) < 1):
         raise InputError(f"rtol must lie between 0 and 1, not {rtol!r}")
     require_count("seed", seed, least=0, most=MAX_SEED)

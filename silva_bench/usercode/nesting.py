@@ -30,7 +30,10 @@ class Packing:
             if framework.is_array(leaf) and "float" in str(leaf.dtype)
         }
         if not self.arrays:
-            raise InputError(f"{name} must hold a float32 or float64 array of the transition's framework")
+            raise InputError(
+                f"{name} must hold a float32 or float64 array of the transition's framework; "
+                "for tokens, pass their embedding"
+            )
         for path, array in self.arrays.items():
             require_checkable(name + path, array)
             if not np.isfinite(to_numpy(array)).all() or 0 in array.shape:

@@ -6,6 +6,7 @@ from typing import Any
 from silva_bench.constructions.validation import require_count
 from silva_bench.errors import InputError
 from silva_bench.records import MAX_SEED
+from silva_bench.usercode.arguments import require_function
 from silva_bench.usercode.nesting import Array
 from silva_bench.usercode.progress import progress
 from silva_bench.usercode.result import CheckResult
@@ -44,9 +45,11 @@ def check_transition(
     Returns:
         The verdict, and a row for each check and measurement.
     """
-    for name, function in (("transition", transition), ("readout", readout), ("dynamics", dynamics)):
-        if not callable(function) and (name == "transition" or function is not None):
-            raise InputError(f"{name} must be a function or module, not {type(function).__name__}")
+    require_function("transition", transition, "state", "inputs", *(f"extra[{n}]" for n in range(len(extra))))
+    if readout is not None:
+        require_function("readout", readout, "state")
+    if dynamics is not None:
+        require_function("dynamics", dynamics, "times", "prediction")
     if not isinstance(independent_rows, bool):
         raise InputError(f"independent_rows must be True or False, not {independent_rows!r}")
     require_count("seed", seed, least=0, most=MAX_SEED)

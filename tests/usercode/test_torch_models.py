@@ -152,6 +152,16 @@ def test_a_wrong_transition_is_named(transition, message):
         check_gradient(fit, Deq(Cell()), transition=transition)
 
 
+def test_the_parameters_may_be_an_iterator_as_for_an_optimiser():
+    layer = nn.Linear(2, 2)
+    assert check_gradient(lambda _: layer(torch.ones(2)).square().sum(), layer.parameters()).ok
+
+
+def test_a_loss_that_takes_no_parameters_is_told_how_it_is_called():
+    with pytest.raises(InputError, match=r"called as loss\(params\)"):
+        check_gradient(lambda: torch.ones(()), nn.Linear(2, 2))
+
+
 def test_a_warm_start_does_not_hide_a_missing_adjoint():
     model = Deq(Cell(), adjoint=False, warm_start=True)
     model(X)

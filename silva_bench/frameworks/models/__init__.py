@@ -32,7 +32,8 @@ def framework_of(tree: Any) -> str:
         return "jax"
     raise InputError(
         f"found no torch or JAX array in the given {type(tree).__name__}; "
-        "pass an array, a module, or a dict, list or tuple of them"
+        "pass an array, a module, or a dict, list or tuple of them. "
+        "Convert NumPy arrays with torch.as_tensor or jax.device_put"
     )
 
 
