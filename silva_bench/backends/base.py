@@ -159,9 +159,6 @@ class Backend(Protocol):
     def replay(self, function: Callable[..., Array], *examples: Array) -> Replay:
         """Prepare `function` for many calls at each of many leading arguments. Not differentiable."""
 
-    def replay_pullback(self, function: Callable[..., Array], *examples: Array) -> Replay | None:
-        """The same for the pullback to the last argument, of the value's shape, if that beats `vjp`."""
-
     def detached(self, compute: Callable[[], T]) -> T:
         """Run `compute` out of sight of differentiation and of autocast."""
 

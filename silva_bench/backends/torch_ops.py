@@ -14,7 +14,7 @@ from silva_bench.backends.torch_closures import checkpoint, closure, differentia
 from silva_bench.backends.torch_implicit import detached, implicit, linear_solve
 from silva_bench.backends.torch_products import linearize, vjp
 from silva_bench.backends.torch_settings import HALF, rounding_unit, undo_autocast
-from silva_bench.backends.torch_specialize import replay, replay_pullback, specialize
+from silva_bench.backends.torch_specialize import replay, specialize
 from silva_bench.backends.torch_user import as_called, user_function
 
 __all__ = [
@@ -28,7 +28,6 @@ __all__ = [
     "linear_solve",
     "linearize",
     "replay",
-    "replay_pullback",
     "rounding_unit",
     "specialize",
     "undo_autocast",

@@ -9,7 +9,6 @@ from functools import partial
 import torch
 
 from silva_bench.backends.base import Array, Map, Replay
-from silva_bench.backends.torch_products import vjp
 from silva_bench.backends.torch_tape import Tape
 
 
@@ -25,18 +24,6 @@ def _record(function: Callable[..., Array], *examples: Array) -> Callable[..., M
 def replay(function: Callable[..., Array], *examples: Array) -> Replay:
     program = _record(function, *examples) or partial(partial, function)
     return lambda *arguments: program(*arguments[:-1])
-
-
-def replay_pullback(function: Callable[..., Array], *examples: Array) -> Replay | None:
-    if not torch.is_grad_enabled():
-        return None
-
-    def pull(*arguments: Array) -> Array:
-        *leading, point, cotangent = arguments
-        return vjp(partial(function, *leading), point)[1](cotangent)
-
-    program = _record(pull, *examples, examples[-1])
-    return None if program is None else lambda *arguments: program(*arguments[:-1])
 
 
 def specialize(function: Map, example: Array) -> Map:

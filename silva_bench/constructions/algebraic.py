@@ -11,8 +11,6 @@ from silva_bench.solvers.root_newton import Newton
 from silva_bench.solvers.roots import ROUNDING, Root
 from silva_bench.solvers.singularity import is_singular
 
-CLOSE_ENOUGH = 1e-3
-"""A start that meets the constraint to this share of its terms is on its branch already."""
 INDEX_REMEDY = (
     "If it is singular everywhere, differentiate the constraint to lower the index. "
     "Otherwise the solution has reached a fold of the constraint, and ends there."
@@ -41,20 +39,6 @@ def solve_constraint(solver: StageSolver, dae: Dae, time: Array, y: Array, z: Ar
     """The consistent z in the control mask `rows`, from the guess `z`. It has no derivatives."""
     newton = Newton(solver.linear(solver.is_dense(z.shape[1])), solver.max_iter, solver.damping)
     return find_root(newton, _constraint(solver, dae, time, y, z), z, rows)
-
-
-def better_guess(solver: StageSolver, dae: Dae, time: Array, y: Array, z: Array) -> Array:
-    """A poor guess would drive the first step with slopes that the solution never has."""
-    be = dae.be
-    root = _constraint(solver, dae, time, y, z)
-    residual = root.residual(z)
-    poor = be.to_control(be.xp.any(abs(residual) > CLOSE_ENOUGH * root.terms(z, residual), axis=1))
-
-    def solved() -> Array:
-        found = solve_constraint(solver, dae, time, y, z, poor)
-        return be.select(found.converged, found.x, z)
-
-    return be.cond(poor.any(), solved, lambda: z)
 
 
 def loses_index(dae: Dae, time: Array, y: Array, z: Array, y_size: Array, dense: bool) -> Array:

@@ -1,29 +1,22 @@
 """The implicit Runge-Kutta step for index-1 DAEs y' = f(y, z), 0 = g(y, z), and its rollout."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from silva_bench.backends import Array, Backend
-from silva_bench.constructions.algebraic import INDEX_REMEDY, algebraic_state, better_guess, loses_index
+from silva_bench.backends import Array, Backend, Map
+from silva_bench.constructions.algebraic import INDEX_REMEDY, algebraic_state, loses_index
+from silva_bench.constructions.marching import Carry, Scan, march
 from silva_bench.constructions.stage_chord import StageChord, prepare_chord
-from silva_bench.constructions.stage_solver import StageSolver
+from silva_bench.constructions.stage_guess import better_guess
+from silva_bench.constructions.stage_solver import STAGE_REMEDY, StageSolver
 from silva_bench.constructions.stages import Dae, Field, Stages, inside
 from silva_bench.constructions.tableaux import Tableau
 from silva_bench.constructions.times import as_grid, as_number, rounded
+from silva_bench.constructions.window_march import WindowMarch, prefers_newton, tries_windows
 from silva_bench.solvers.continuation import Found, stand_in
+from silva_bench.solvers.criteria import epsilon
 from silva_bench.solvers.status import CONVERGED, MAX_ITER, SINGULAR, Outcome, Supervisor, publish
-
-LONG_ROLLOUT = 1024
-"""Up to this many steps, keeping every one for the gradient is cheaper than taking it twice."""
-STAGE_REMEDY = (
-    "Take a smaller step, or use integrate: the root that continues from h = 0 may fold or outgrow the step. "
-    "If no step passes, the solution ends here or the index is above 1. For a spent budget, raise max_iter."
-)
 
 
 class DAEStepResult(NamedTuple):
@@ -52,23 +45,19 @@ class DAERollout(NamedTuple):
     iterations: Array
 
 
-class _Carry(NamedTuple):
-    y: Array
-    z: Array
-    y_peak: Array
-    z_peak: Array
-    failure: Array
-    """The status of the step at which a sample was lost: it has no later states."""
-    chord_steps: Array
-
-
 @dataclass(frozen=True)
 class Integrator:
     tableau: Tableau
     solver: StageSolver
 
     def _differentiable(
-        self, stages: Stages, u: Array, lost: Array, chord: StageChord | None, chord_steps: Array
+        self,
+        stages: Stages,
+        u: Array,
+        lost: Array,
+        chord: StageChord | None,
+        chord_steps: Array,
+        inspect: Map,
     ) -> tuple[Array, Array, Array]:
         """The stage values, every z and the new y."""
         be = stages.be
@@ -78,10 +67,12 @@ class Integrator:
             return stage_y, all_z, stages.endpoint(stage_y, all_z)[:, 0]
 
         if self.solver.on_failure == "raise":
-            return states(stages, self.solver.attach(stages, u, chord, chord_steps))
+            return states(stages, self.solver.attach(stages, u, chord, chord_steps, inspect))
 
         sound = stages.on_rows(partial(stand_in, be, lost))
-        attached = states(sound, self.solver.attach(sound, stand_in(be, lost, u), chord, chord_steps))
+        attached = states(
+            sound, self.solver.attach(sound, stand_in(be, lost, u), chord, chord_steps, inspect)
+        )
         pairs = zip(be.detached(lambda: states(stages, u)), attached, strict=True)
         stage_y, all_z, y = (be.select(lost, *pair) for pair in pairs)
         return stage_y, all_z, y
@@ -102,11 +93,13 @@ class Integrator:
             )
         first = Stages(dae, self.tableau, y, z, times[0], step_sizes[0])
         unknowns = first.guess().shape[1]
-        chord, chord_steps = (
-            prepare_chord(first) if solver.tries_chord(unknowns, rows * len(times)) else (None, None)
-        )
+        in_windows = tries_windows(solver, first, len(times))
+        by_chord = solver.tries_chord(unknowns, rows * len(times))
+        by_chord &= not (in_windows and prefers_newton(solver, rows, unknowns))
+        chord, chord_steps = prepare_chord(first) if by_chord else (None, None)
+        supervisor = solver.supervisor("stage", STAGE_REMEDY)
 
-        def advance(carry: _Carry, interval: tuple[Array, ...]) -> tuple[_Carry, tuple[Array, ...]]:
+        def advance(carry: Carry, interval: tuple[Array, ...]) -> tuple[Carry, tuple[Array, ...]]:
             time, step_size, wanted = interval
             stages = Stages(dae, self.tableau, carry.y, carry.z, time, step_size)
             alive = (carry.failure == CONVERGED) & be.to_control(wanted)
@@ -119,19 +112,26 @@ class Integrator:
                 return found, found.outcome(be), chord_steps, *peaks
 
             found, outcome, chord_steps, *peaks = be.detached(solve)
-            u = solver.supervisor("stage", STAGE_REMEDY).review(be, found.x, outcome)
+            u = supervisor.review(be, found.x, outcome)
             # A row that only ran out of iterations goes on, as fixed-budget training needs.
-            failure = found.status * (found.status != MAX_ITER)
-            stage_y, all_z, y = self._differentiable(stages, u, failure != CONVERGED, chord, chord_steps)
+            lost = (found.status != CONVERGED) & (found.status != MAX_ITER)
+            recorded: list[Array] = []
+            stage_y, all_z, y = self._differentiable(stages, u, lost, chord, chord_steps, recorded.append)
+            if recorded:
+                outcome = supervisor.confirm(be, u, recorded[0], outcome, epsilon(be, u))
+            failure = outcome.status * (outcome.status != MAX_ITER)
             violation = xp.max(abs(found.residual[:, -width:]), axis=1) if width else be.zeros((rows,), y)
             report = violation, *publish(be, outcome, u, (rows,))
-            after = _Carry(y, be.stop_gradient(all_z[:, -1]), peaks[0], peaks[1], failure, chord_steps)
+            after = Carry(y, be.stop_gradient(all_z[:, -1]), peaks[0], peaks[1], failure, chord_steps)
             return after, (y, all_z[:, -1], stage_y[:, :kept], all_z[:, :kept], *report)
 
-        start = _Carry(
+        start = Carry(
             y, z, xp.zeros_like(y), xp.zeros_like(z), be.control.zeros(rows, dtype="int32"), chord_steps
         )
-        path = DAEStepResult(*_scan_steps(be, advance, start, times, step_sizes))
+        scan: Scan = partial(be.scan, advance)
+        if in_windows:
+            scan = WindowMarch(solver, first, chord and chord.matrix, scan).scan
+        path = DAEStepResult(*march(be, scan, start, times, step_sizes))
         if not width:
             return path
         end = times[-1] + step_sizes[-1] - inside(be, times[-1], step_sizes[-1])
@@ -191,23 +191,6 @@ class Integrator:
         starts = rounded(be, grid[:-1], lengths, y) if time_dependent else be.zeros(lengths.shape, y)
         ys, zs, _, _, *reports = self._march(dae, y, z, starts, lengths, keep_stages=False)
         return DAERollout(be.xp.concat([y[None], ys]), be.xp.concat([z[None], zs]), *reports)
-
-
-def _scan_steps(
-    be: Backend, advance: Callable[..., Any], start: _Carry, times: Array, step_sizes: Array
-) -> Any:
-    """The outputs of `advance`. Of a long rollout, reverse mode keeps only the start of each stretch."""
-    xp, count = be.xp, len(times)
-    if count <= LONG_ROLLOUT:
-        return be.scan(advance, start, (times, step_sizes, be.from_control(np.ones(count, bool), times)))[1]
-    length = math.isqrt(count - 1) + 1
-    total = -(-count // length) * length
-    spare = be.zeros((total - count, 1), times)
-    wanted = be.from_control(np.arange(total) < count, times)
-    padded = xp.concat([times, spare + times[-1]]), xp.concat([step_sizes, spare]), wanted
-    stretches = tuple(array.reshape(-1, length, *array.shape[1:]) for array in padded)
-    outputs = be.scan(be.checkpoint(partial(be.scan, advance)), start, stretches)[1]
-    return [output.reshape(total, *output.shape[2:])[:count] for output in outputs]
 
 
 def _no_samples(be: Backend, y: Array, z: Array, steps: int, stages: int) -> DAEStepResult:

@@ -10,8 +10,9 @@ from silva_bench.constructions.validation import require_number
 from silva_bench.errors import InputError, require_choice
 from silva_bench.solvers.continuation import find_root, stand_in
 from silva_bench.solvers.criteria import epsilon, probe_vector, tolerance
-from silva_bench.solvers.dense import jacobians, solve_dense
+from silva_bench.solvers.dense import jacobians
 from silva_bench.solvers.minimise import curvatures, descend
+from silva_bench.solvers.refinement import solve_directly
 from silva_bench.solvers.root_newton import DirectSolver, Newton
 from silva_bench.solvers.roots import ROUNDING, Root
 from silva_bench.solvers.singularity import is_singular
@@ -132,11 +133,17 @@ def solve_input(
 
     def adjoint(product: Map, rhs: Array, transposed: bool) -> Array:
         supervisor = Supervisor("adjoint", REMEDY, config.on_failure, config.monitor)
-        return supervisor.review(be, *solve_dense(be, lambda v: -product(v), rhs, tol))
+        return supervisor.review(be, *solve_directly(be, product, rhs, tol))
 
     found, outcome = be.detached(lambda: inversion(z).solve(be.stop_gradient(start), tol, config))
-    found = Supervisor("input", REMEDY, config.on_failure, config.monitor).review(be, found, outcome)
+    supervisor = Supervisor("input", REMEDY, config.on_failure, config.monitor)
+    found = supervisor.review(be, found, outcome)
     lost = (outcome.status != CONVERGED) & (outcome.status != MAX_ITER)
     sound = inversion(stand_in(be, lost, z)).residual
-    attached = be.implicit(sound, stand_in(be, lost, found), adjoint, fixed_point=False)
+    recorded: list[Array] = []
+    attached = be.implicit(
+        sound, stand_in(be, lost, found), adjoint, fixed_point=False, inspect=recorded.append
+    )
+    if recorded:
+        outcome = supervisor.confirm(be, found, recorded[0], outcome, epsilon(be, z))
     return InputResult(be.select(lost, found, attached)[:, :width], *publish(be, outcome, z, (len(z),)))

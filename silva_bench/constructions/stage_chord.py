@@ -1,24 +1,19 @@
 """What the steps of one rollout share: an approximate inverse of the stage Jacobian, and cheap equations."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from silva_bench.backends import Array, Map
 from silva_bench.backends.base import Replay
-from silva_bench.constructions.stage_branch import outgrows_step
+from silva_bench.constructions.stage_branch import on_constraint, outgrows_step
 from silva_bench.constructions.stages import Stages
 from silva_bench.solvers.auto.chord import contracts
-from silva_bench.solvers.auto.constants import (
-    CHORD_FIRST_STEPS,
-    CHORD_SAMPLED_WIDTH,
-    CHORD_SAMPLES,
-    DIAGONAL_FROM,
-    DIAGONAL_RATE,
-)
+from silva_bench.solvers.auto.chord_constants import DIAGONAL_FROM, DIAGONAL_RATE, SAMPLED_WIDTH, SAMPLES
 from silva_bench.solvers.dense import jacobians
+from silva_bench.solvers.refinement import FIRST_RUN
 
 Inverse = Callable[[bool, Array], Array]
 """`inverse(transposed, rows)` applies an approximate inverse of minus the Jacobian to each row."""
@@ -28,18 +23,18 @@ class StageChord(NamedTuple):
     inverse: Inverse
     preconditioner: Inverse
     """For GMRES, once chord steps have given up: `inverse` if it contracted at the start, else nothing."""
-    residual: Replay
-    """Called with `Stages.arguments` and the guess."""
-    pullback: Replay | None
-    """Called with `Stages.arguments`, the root and the cotangent."""
+    residual: Callable[[], Replay]
+    """Recorded when first asked for. It takes `Stages.arguments` and the guess."""
+    matrix: Array
+    """The inverse itself, unless a diagonal one is used."""
 
 
 def _dense_inverse(first: Stages) -> tuple[Array, Array]:
     be = first.be
-    few = CHORD_SAMPLES if first.y.shape[2] + first.z.shape[2] <= CHORD_SAMPLED_WIDTH else 1
+    few = SAMPLES if first.y.shape[2] + first.z.shape[2] <= SAMPLED_WIDTH else 1
     samples = first.on_rows(lambda states: states[:few])
     mean = -be.xp.mean(jacobians(be, samples.residual, samples.guess()), axis=0)
-    return be.inverse(mean), ~outgrows_step(first, mean[None], np.ones(1, bool))[0]
+    return be.inverse(mean), ~outgrows_step(first, on_constraint(first, mean[None]), np.ones(1, bool))[0]
 
 
 def _apply_dense(inverse: Array, transposed: bool, rows: Array) -> Array:
@@ -104,11 +99,10 @@ def prepare_chord(first: Stages) -> tuple[StageChord, Array]:
     def equations(y: Array, time: Array, step_size: Array, u: Array) -> Array:
         return Stages(first.dae, first.tableau, y, first.z[:, 0], time, step_size).residual(u)
 
-    examples = *first.arguments, guess
     chord = StageChord(
         inverse,
         lambda transposed, rows: be.cond(valid, lambda: inverse(transposed, rows), lambda: rows),
-        be.replay(equations, *examples),
-        be.replay_pullback(equations, *examples),
+        cache(lambda: be.replay(equations, *first.arguments, guess)),
+        matrix,
     )
-    return chord, be.control.where(valid, CHORD_FIRST_STEPS, 0).astype("int32")
+    return chord, be.control.where(valid, FIRST_RUN, 0).astype("int32")

@@ -12,18 +12,22 @@ from silva_bench.constructions.stage_chord import StageChord
 from silva_bench.constructions.stages import Stages
 from silva_bench.constructions.validation import require_count, require_number
 from silva_bench.errors import InputError, require_choice
-from silva_bench.solvers.auto.chord import chord_linear, chord_root
-from silva_bench.solvers.auto.constants import CHORD_MAX_WIDTH, CHORD_MIN_SOLVES, CHORD_WIDTH_PER_SOLVE
+from silva_bench.solvers.auto.chord import chord_root, step_limit
+from silva_bench.solvers.auto.chord_constants import MAX_WIDTH, MIN_SOLVES, WIDTH_PER_SOLVE
 from silva_bench.solvers.continuation import Found
 from silva_bench.solvers.criteria import tolerance
-from silva_bench.solvers.dense import solve_dense
 from silva_bench.solvers.gmres import gmres
+from silva_bench.solvers.refinement import refine, solve_directly
 from silva_bench.solvers.root_newton import DirectSolver, KrylovSolver, Newton
 from silva_bench.solvers.roots import Root
 from silva_bench.solvers.status import CONVERGED, Outcome, SolveReport, Supervisor
 
 STAGE_SOLVERS = ("auto", "dense", "gmres")
 DENSE_LINEAR_THRESHOLD = 128
+STAGE_REMEDY = (
+    "Take a smaller step, or use integrate: the root that continues from h = 0 may fold or outgrow the step. "
+    "If no step passes, the solution ends here or the index is above 1. For a spent budget, raise max_iter."
+)
 ADJOINT_REMEDY = (
     "Use float64; under GMRES, raise linear_max_iter or linear_restart, or give a preconditioner."
 )
@@ -64,11 +68,20 @@ class StageSolver:
             return unknowns <= self.dense_linear_threshold and self.preconditioner is None
         return self.linear_solver == "dense"
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether no option asks for a particular iteration, which a shortcut would then pass over."""
+        return (self.damping, self.ridge, self.preconditioner) == (
+            1,
+            0,
+            None,
+        ) and self.linear_solver != "gmres"
+
     def tries_chord(self, unknowns: int, solves: int) -> bool:
         """Whether `solves` stage systems are enough to repay a shared inverse."""
-        plain = (self.linear_solver, self.damping, self.ridge, self.preconditioner) == ("auto", 1, 0, None)
-        repaid = unknowns <= min(CHORD_MAX_WIDTH, CHORD_WIDTH_PER_SOLVE * solves)
-        return plain and repaid and min(solves, self.max_iter // 2) >= CHORD_MIN_SOLVES
+        plain = self.is_plain and self.linear_solver == "auto"
+        repaid = unknowns <= min(MAX_WIDTH, WIDTH_PER_SOLVE * solves)
+        return plain and repaid and min(solves, self.max_iter // 2) >= MIN_SOLVES
 
     def supervisor(self, solve: str, remedy: str) -> Supervisor:
         return Supervisor(solve, remedy, self.on_failure, self.monitor)
@@ -105,7 +118,7 @@ class StageSolver:
             return principal_root(newton, stages, root, rows), None
 
         def by_chord() -> tuple[Found, Array]:
-            copy = chord.residual(*stages.arguments, guess)
+            copy = chord.residual()(*stages.arguments, guess)
             return chord_root(root, partial(chord.inverse, False), copy, guess, rows, steps, self.max_iter)
 
         quick, steps = be.cond(steps > 0, by_chord, lambda: (Found.nothing(be, guess), steps))
@@ -117,7 +130,7 @@ class StageSolver:
             x, residual = (be.select(left, *pair) for pair in zip(found[:2], quick[:2], strict=True))
             return Found(x, residual, status, quick.iterations + found.iterations)
 
-        return be.cond(left.any(), by_newton, lambda: quick), steps
+        return be.cond(be.any_row(left), by_newton, lambda: quick), steps
 
     def _solve_linear(
         self, be: Backend, product: Map, rhs: Array, preconditioner: Callable[[], Map | None]
@@ -125,7 +138,7 @@ class StageSolver:
         """Solve `rhs + product(x) = 0`."""
         tol = tolerance(be, self.tol, rhs)
         if self.is_dense(rhs.shape[1]):
-            return solve_dense(be, lambda v: -product(v), rhs, tol)
+            return solve_directly(be, product, rhs, tol)
         return gmres(
             be, lambda v: -product(v), rhs, tol, self.linear_max_iter, self.linear_restart, preconditioner()
         )
@@ -139,7 +152,14 @@ class StageSolver:
 
         return be.implicit(residual, root, adjoint, fixed_point=False)
 
-    def attach(self, stages: Stages, u: Array, chord: StageChord | None = None, steps: Array = None) -> Array:
+    def attach(
+        self,
+        stages: Stages,
+        u: Array,
+        chord: StageChord | None = None,
+        steps: Array = None,
+        inspect: Map | None = None,
+    ) -> Array:
         """Give the root `u` of the stages its implicit derivatives."""
         be = stages.be
 
@@ -153,14 +173,11 @@ class StageSolver:
             )
             if chord is None:
                 return thorough()
-            copy = product
-            if transposed and chord.pullback is not None and steps > 0:
-                copy = chord.pullback(*stages.arguments, u, rhs)
-            inverse, tol = partial(chord.inverse, transposed), tolerance(be, self.tol, u)
-            quick = chord_linear(be, product, inverse, copy, rhs, tol, steps, self.linear_max_iter)
-            return be.cond((quick[1].status == CONVERGED).all(), lambda: quick, thorough)
+            inverse, limit = partial(chord.inverse, transposed), step_limit(u.shape[1], self.linear_max_iter)
+            quick = refine(be, product, inverse, rhs, tolerance(be, self.tol, u), steps, limit)
+            return be.cond(be.any_row(quick[1].status != CONVERGED), thorough, lambda: quick)
 
         def adjoint(product: Map, rhs: Array, transposed: bool) -> Array:
             return self.supervisor("adjoint", ADJOINT_REMEDY).review(be, *solve(product, rhs, transposed))
 
-        return be.implicit(stages.residual, u, adjoint, fixed_point=False)
+        return be.implicit(stages.residual, u, adjoint, fixed_point=False, inspect=inspect)

@@ -17,6 +17,8 @@ from silva_bench.solvers.status import CONVERGED, MAX_ITER, NON_FINITE, STALLED,
 
 MAX_ATTEMPTS = 400
 """Closing in on a sharp bend and leaving it takes about three attempts for each bit of its width."""
+LONG_MOVE = 0.2
+"""Over this share of the way Newton may wander. A shorter move is cheaper to shorten again."""
 SEGMENT_POINTS = 12
 """Points at which a move is searched for a fold. The reversed stretch of a cubic is over half of a jump."""
 SEGMENT_SLACK = 1e-3
@@ -90,9 +92,11 @@ def follow_root(be: Backend, attempt: Attempt, residual: Map, start: Array, rows
 
     zero = control.zeros_like(largest(be, start))
     first = _Path(Found.nothing(be, start), zero, zero + 1, rows, control.asarray(0, dtype="int32"))
-    found = be.while_loop(lambda path: path.running.any(), advance, first).found
+    found = be.while_loop(lambda path: be.any_row(path.running), advance, first).found
     failed = rows & ~found.converged
-    return found._replace(residual=be.cond(failed.any(), lambda: residual(found.x), lambda: found.residual))
+    return found._replace(
+        residual=be.cond(be.any_row(failed), lambda: residual(found.x), lambda: found.residual)
+    )
 
 
 def inspect_move(be: Backend, correction: Map, start: Array, root: Array, rows: Array) -> tuple[Array, Array]:
@@ -103,10 +107,11 @@ def inspect_move(be: Backend, correction: Map, start: Array, root: Array, rows: 
     """
     xp, move = be.xp, root - start
     share = abs(move) / entry_sizes(be, root, start)
-    rows = rows & (largest(be, share) > 8 * epsilon(be, root) ** 0.5)
+    most = largest(be, share)
+    rows = rows & (most > 8 * epsilon(be, root) ** 0.5)
 
     def search() -> tuple[Array, Array]:
-        watched = share >= WATCHED_SHARE * xp.max(share, axis=1, keepdims=True)
+        watched = share >= column(be, WATCHED_SHARE * most, root)
 
         def visit(seen: tuple[Array, ...]) -> tuple[Array, ...]:
             index, peak, rise, _, before = seen
@@ -118,11 +123,10 @@ def inspect_move(be: Backend, correction: Map, start: Array, root: Array, rows: 
         _, peak, rise, at_root, beyond = be.repeat(SEGMENT_POINTS + 2, visit, (zero[0, 0], *[zero] * 4))
         level = beyond >= at_root
         rises = (rise > SEGMENT_SLACK * peak) & ~level
-        return rows & be.to_control(xp.any(watched & rises, axis=1)), rows & be.to_control(
-            xp.any(watched & level, axis=1)
-        )
+        rising, flat = be.along_rows(maxima=[watched & rises, watched & level])
+        return rows & rising, rows & flat
 
-    return be.cond(rows.any(), search, lambda: (rows, rows))
+    return be.cond(be.any_row(rows), search, lambda: (rows, rows))
 
 
 def find_root(newton: Newton, root: Root, start: Array, rows: Array) -> Found:
@@ -136,7 +140,7 @@ def find_root(newton: Newton, root: Root, start: Array, rows: Array) -> Found:
             return abs(offset) + (root.constant_terms(x) if root.constant_terms else 0)
 
         shifted = replace(root, residual=lambda x: root.residual(x) - offset, constant_terms=constant_terms)
-        end = newton(shifted, x, rows)
+        end = newton(shifted, x, rows, patient=target - reached > LONG_MOVE)
 
         def correction(x: Array) -> Array:
             return newton.solver.solve(be, root.residual, end.factors, shifted.residual(x))

@@ -62,7 +62,7 @@ def descend(be: Backend, energy: Map, gradient: Map, start: Array, max_iter: int
             return length, value, searching & ~enough & (length > eps)
 
         first = control.full_like(at.energy, 2), at.energy, running
-        length, value, _ = be.while_loop(lambda search: search[2].any(), shorten, first)
+        length, value, _ = be.while_loop(lambda search: be.any_row(search[2]), shorten, first)
         moved = running & (length > eps)
         x = be.select(moved, at.x + column(be, length, at.x) * direction, at.x)
         iterations = at.iterations + moved
@@ -72,5 +72,5 @@ def descend(be: Backend, energy: Map, gradient: Map, start: Array, max_iter: int
 
     initial = be.to_control(energy(start))
     count = control.zeros(len(start), dtype="int32")
-    end = be.while_loop(lambda at: at.running.any(), step, _Descent(start, initial, initial > 0, count))
+    end = be.while_loop(lambda at: be.any_row(at.running), step, _Descent(start, initial, initial > 0, count))
     return end.x, end.iterations

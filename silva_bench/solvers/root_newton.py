@@ -4,7 +4,6 @@ P. Deuflhard, Newton Methods for Nonlinear Problems (Springer, 2004), section 2.
 simplified method in their error-oriented form. There is no line search; `continuation` reaches far roots.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,7 +12,15 @@ from silva_bench.solvers.criteria import epsilon, ratio
 from silva_bench.solvers.dense import jacobians, require_dense_size
 from silva_bench.solvers.driver import column
 from silva_bench.solvers.gmres import gmres
-from silva_bench.solvers.roots import ROUNDING, TIGHTEST, Root, entry_sizes, largest
+from silva_bench.solvers.roots import (
+    LARGEST_NOISE,
+    ROUNDING,
+    TIGHTEST,
+    Root,
+    entry_sizes,
+    largest,
+    largest_each,
+)
 from silva_bench.solvers.status import CONVERGED, MAX_ITER, NON_FINITE, STALLED
 
 CONTRACTION = 0.5
@@ -75,7 +82,10 @@ class KrylovSolver:
         return (x,)
 
     def solve(self, be: Backend, residual: Map, factors: Any, rhs: Array, tol: Array = 1e-2) -> Array:
-        product: Callable[[Array], Array] = be.linearize(residual, factors[0])[1]
+        return self.invert(be, be.linearize(residual, factors[0])[1], rhs, tol)
+
+    def invert(self, be: Backend, product: Map, rhs: Array, tol: Array) -> Array:
+        """The correction for the residual `rhs`, where `product` applies the Jacobian."""
         operator = (lambda v: self.ridge * v - product(v)) if self.ridge else (lambda v: -product(v))
         settings = self.tol or tol, self.max_iter, self.restart, self.preconditioner
         step, outcome = gmres(be, operator, rhs, *settings)
@@ -108,21 +118,26 @@ class Newton:
     damping: float = 1.0
     min_iter: int = 0
 
-    def __call__(self, root: Root, start: Array, rows: Array) -> Iterate:
-        """Iterate from `start` in the control mask `rows`."""
+    def __call__(self, root: Root, start: Array, rows: Array, patient: Array = True) -> Iterate:
+        """Iterate from `start` in the control mask `rows`. Only `patient` rows get over several setbacks."""
         be, zero = root.be, root.be.xp.zeros_like(start)
         count = be.control.zeros_like(rows, dtype="int32")
         factors = self.solver.blank(be, start)
+        setbacks = be.control.where(patient, count, SETBACKS - 1)
         first = Iterate(
-            start, zero, zero, zero, factors, rows, count > 0, count, count, count + MAX_ITER, rows
+            start, zero, zero, zero, factors, rows, count > 0, setbacks, count, count + MAX_ITER, rows
         )
-        end = be.while_loop(lambda at: at.running.any(), lambda at: self._step(root, start, at), first)
+        end = be.while_loop(lambda at: be.any_row(at.running), lambda at: self._step(root, start, at), first)
         stalled = end.status == STALLED
-        noise = be.cond(stalled.any(), lambda: stalled & self._is_noise(root, end), lambda: stalled)
-        # A move that is itself among the noise has no branches to tell apart.
-        lost_in_noise = noise & (largest(be, end.x - start) <= CANCELLATION * epsilon(be, start))
-        status = be.control.where(noise, CONVERGED, end.status).astype("int32")
-        return end._replace(status=status, strayed=end.strayed & ~lost_in_noise)
+
+        def excuse_noise() -> tuple[Array, Array]:
+            noise = stalled & self._is_noise(root, end)
+            # A move that is itself among the noise has no branches to tell apart.
+            unmoved = noise & (largest(be, end.x - start) <= CANCELLATION * epsilon(be, start))
+            return be.control.where(noise, CONVERGED, end.status).astype("int32"), end.strayed & ~unmoved
+
+        status, strayed = be.cond(be.any_row(stalled), excuse_noise, lambda: (end.status, end.strayed))
+        return end._replace(status=status, strayed=strayed)
 
     def _correction(self, root: Root, at: Iterate, residual: Array) -> tuple[Array, Factors]:
         be, xp, solver = root.be, root.be.xp, self.solver
@@ -131,7 +146,7 @@ class Newton:
             pairs = zip(solver.factor(be, root.residual, at.x), at.factors, strict=True)
             return tuple(be.select(at.stale, *pair) for pair in pairs)
 
-        factors = be.cond(at.stale.any(), refreshed, lambda: at.factors)
+        factors = be.cond(be.any_row(at.stale), refreshed, lambda: at.factors)
         if isinstance(solver, DirectSolver):
             return solver.solve(be, root.residual, factors, residual), factors
         # GMRES lowers a 2-norm, in which the noise of large equations would hide what is left of small ones.
@@ -140,10 +155,8 @@ class Newton:
         rhs = be.select(
             at.running, xp.where(unmet & (abs(residual) < TIGHTEST * unit), 0, residual), 0 * unit
         )
-        size = largest(be, residual)
-        tol = be.control.where(size <= root.tol * largest(be, at.x), CHECK_FORCING, FORCING).astype(
-            size.dtype
-        )
+        defect, size = largest_each(be, residual, at.x)
+        tol = be.control.where(defect <= root.tol * size, CHECK_FORCING, FORCING).astype(size.dtype)
         return solver.solve(be, root.residual, factors, rhs, tol), factors
 
     def _step(self, root: Root, start: Array, at: Iterate) -> Iterate:
@@ -153,31 +166,33 @@ class Newton:
 
         sizes, first, fresh = entry_sizes(be, at.x, start), at.iterations == 0, at.stale
         surprise = correction if damping == 1 else (correction - (1 - damping) * at.correction) / damping
-        rate = ratio(be, largest(be, surprise / sizes), largest(be, at.correction / sizes))
-        rate = control.where(first, 0, rate)
-        contracts, length, size, defect = (
-            rate <= CONTRACTION,
-            *(largest(be, v) for v in (correction, at.x, residual)),
+        now, before, length, size, defect, origin, typical = largest_each(
+            be, surprise / sizes, at.correction / sizes, correction, at.x, residual, start, root.typical
         )
+        rate = control.where(first, 0, ratio(be, now, before))
+        contracts = rate <= CONTRACTION
 
         def judged() -> tuple[Array, Array, Array]:
             terms = root.terms(at.x, residual)
             accuracy = root.accuracy(at.x, residual, terms, correction, rate)
             return terms, accuracy.error_ratio <= 1, accuracy.at_floor
 
-        close = at.running & ((length <= max(root.tol, TIGHTEST * eps) * size) | ~contracts)
+        noisy = ~contracts & (length <= LARGEST_NOISE * control.maximum(size, typical))
+        close = at.running & ((length <= max(root.tol, TIGHTEST * eps) * size) | noisy)
         # Judging costs two evaluations of the batch, so a row that is close waits for the others.
         urgent = at.running & (~contracts | (at.iterations >= self.max_iter))
-        waits = close & (at.running & ~close).any() & ~urgent.any()
+        waits = close & be.any_row(at.running & ~close) & ~be.any_row(urgent)
         close = close & ~waits
-        terms, accurate, at_floor = be.cond(close.any(), judged, lambda: (at.terms, close, close))
+        terms, accurate, at_floor = be.cond(be.any_row(close), judged, lambda: (at.terms, close, close))
         # No relative tolerance can be met on the way to a root at zero, so the start sets the scale there.
-        vanished = contracts & (size + length < eps**2 * largest(be, start))
+        vanished = contracts & (size + length < eps**2 * origin)
         converged = (close & (accurate | (at_floor & fresh & ~contracts))) | vanished
         converged = (converged & (at.iterations >= self.min_iter)) | (defect == 0)
 
         setbacks = at.setbacks + (fresh & ~(rate < NO_PROGRESS))
-        stalled = ~control.isfinite(defect) | (fresh & ~control.isfinite(length)) | (setbacks > SETBACKS)
+        # For a singular Jacobian, LU gives a correction that is not finite, and GMRES gives none.
+        singular = fresh & (~control.isfinite(length) | (close & ~accurate & (length == 0)))
+        stalled = ~control.isfinite(defect) | singular | (setbacks > SETBACKS)
         failure = control.where(
             first & ~control.isfinite(defect), NON_FINITE, control.where(stalled, STALLED, MAX_ITER)
         )
@@ -212,4 +227,5 @@ class Newton:
         move = end.correction * column(be, be.control.maximum(16, ROUNDING * eps / length), end.x)
         change = be.select(end.status == STALLED, end.residual - root.residual(end.x + move), 0 * unit)
         defect = self.solver.solve(be, root.residual, end.factors, change) - move
-        return (length <= CANCELLATION * eps) & (2 * largest(be, defect / unit) < largest(be, move / unit))
+        missed, moved = largest_each(be, defect / unit, move / unit)
+        return (length <= CANCELLATION * eps) & (2 * missed < moved)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.solvers.criteria import epsilon, probe_vector
+from silva_bench.solvers.driver import column
 
 TIGHTEST = 8
 """In units of eps: no tolerance is tighter."""
@@ -18,17 +19,19 @@ LARGEST_NOISE = 0.01
 """Corrections above this share of the solution are not rounding noise, but a sign of a singular Jacobian."""
 
 
+def largest_each(be: Backend, *arrays: Array) -> tuple[Array, ...]:
+    """The largest magnitude in each row of some arrays of one shape, as control values."""
+    return be.along_rows(maxima=[abs(array) for array in arrays])
+
+
 def largest(be: Backend, rows: Array) -> Array:
-    """The largest magnitude in each row, as control values."""
-    return be.to_control(be.xp.max(abs(rows), axis=1))
+    return largest_each(be, rows)[0]
 
 
 class Accuracy(NamedTuple):
-    """Control values. Ratios are in multiples of what is allowed."""
+    """Control values. The ratio is in multiples of what is allowed."""
 
     error_ratio: Array
-    residual_ratio: Array
-    """Against the rounding of each equation's terms."""
     at_floor: Array
     """Whether the point is to be accepted if the corrections have stopped shrinking."""
 
@@ -67,34 +70,29 @@ class Root:
         """
         be, xp, control, eps = self.be, self.be.xp, self.be.control, epsilon(self.be, x)
         tol, magnitude, error = max(self.tol, TIGHTEST * eps), abs(x), abs(correction)
-        underflow = xp.finfo(x.dtype).smallest_normal / eps
+        underflow = float(xp.finfo(x.dtype).smallest_normal) / eps
         size = xp.maximum(magnitude, self.typical)
-        peak = xp.max(magnitude, axis=1, keepdims=True)
+        peak, extent = largest_each(be, x, size)
+        peak = column(be, peak, x)
         # An entry whose root is zero would otherwise have to underflow.
         zero = eps**2 * peak + underflow
-        relative, near_zero, residual_ratio, noise = be.to_control(
-            xp.max(
-                xp.stack(
-                    [
-                        error / (tol * magnitude + zero),
-                        error / (tol * xp.minimum(peak, SMALL_ENTRY_SLACK * size) + zero),
-                        abs(residual) / (ROUNDING * eps * terms + underflow),
-                        error / (xp.max(size, axis=1, keepdims=True) + underflow),
-                    ]
-                ),
-                axis=2,
-            )
+        relative, near_zero, residual_ratio, length = largest_each(
+            be,
+            error / (tol * magnitude + zero),
+            error / (tol * xp.minimum(peak, SMALL_ENTRY_SLACK * size) + zero),
+            residual / (ROUNDING * eps * terms + underflow),
+            error,
         )
         within_tolerance = control.maximum(
             relative / control.maximum(1 - rate, 0.01), residual_ratio * min(1, ROUNDING * eps / tol)
         )
         error_ratio = control.minimum(within_tolerance, control.maximum(near_zero, residual_ratio))
-        return Accuracy(error_ratio, residual_ratio, (residual_ratio <= 1) & (noise <= LARGEST_NOISE))
+        return Accuracy(error_ratio, (residual_ratio <= 1) & (length <= LARGEST_NOISE * extent + underflow))
 
 
 def entry_sizes(be: Backend, x: Array, other: Array) -> Array:
     """Units for the entries of a move between two points. An entry near zero borrows from its row."""
     xp = be.xp
     size = xp.maximum(abs(x), abs(other))
-    floor = epsilon(be, x) ** 0.5 * xp.max(size, axis=1, keepdims=True)
-    return size + (floor + xp.finfo(x.dtype).smallest_normal)
+    floor = epsilon(be, x) ** 0.5 * largest(be, size) + float(xp.finfo(x.dtype).smallest_normal)
+    return size + column(be, floor, x)

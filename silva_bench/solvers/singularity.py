@@ -40,7 +40,7 @@ def is_singular(be: Backend, function: Map, x: Array, rounding: Array, dense: bo
     solver = _dense_solver if dense or x.shape[1] <= ALWAYS_DENSE else _krylov_solver
     solve, reaches = solver(be, function, x, xp.broadcast_to(probe_vector(be, x), x.shape))
     shift = solve(rounding)
-    uncertain = reaches & be.to_control(xp.any(abs(shift) > eps**0.5 / 4 * abs(x), axis=1))
+    uncertain = reaches & be.along_rows(maxima=[abs(shift) > eps**0.5 / 4 * abs(x)])[0]
 
     def reverses() -> Array:
         direction = shift / xp.max(abs(shift), axis=1, keepdims=True)
@@ -52,4 +52,4 @@ def is_singular(be: Backend, function: Map, x: Array, rounding: Array, dense: bo
 
         return uncertain & be.repeat(2, try_side, (shift, uncertain & False))[1]
 
-    return ~reaches | be.cond(uncertain.any(), reverses, lambda: uncertain)
+    return ~reaches | be.cond(be.any_row(uncertain), reverses, lambda: uncertain)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import brentq
 
 from silva_bench.errors import ConvergenceError, InputError
+from silva_bench.solvers import continuation
 
 DTYPES = pytest.mark.parametrize("dtype", ["float64", "float32"])
 RTOL = {"float64": 1e-8, "float32": 2e-5}
@@ -50,6 +51,27 @@ def test_a_small_growing_mode_is_found_among_mixed_coordinates(on_torch):
     assert_allclose(step.differential @ turn.T, [[logistic_step(1e-4, 3.0), 0.75]] * 4, rtol=1e-8)
 
 
+@pytest.mark.parametrize("stiffness", [1, 100])
+@pytest.mark.parametrize("sign", [None, 1, -1], ids=["ode", "constraint", "negated constraint"])
+def test_gmres_finds_a_small_growing_mode_among_many(on_torch, monkeypatch, stiffness, sign):
+    # The whole step alone, since closing in on the pole takes seconds.
+    monkeypatch.setattr(continuation, "MAX_ATTEMPTS", 0)
+    modes = on_torch.array(np.linalg.qr(np.random.default_rng(0).normal(size=(150, 150)))[0])
+    y, layer = (
+        on_torch.array([[1e-2] + [1.0] * 149]) @ modes,
+        on_torch.api.SILVAImplicitDAEStep(on_failure="ignore"),
+    )
+
+    def converges(growth):
+        matrix = modes.T * on_torch.array([growth, *-np.geomspace(1, stiffness, 149)]) @ modes
+        if sign is None:
+            return layer(y, None, 1.0, lambda y, z: matrix @ y).converged
+        return layer(y, y @ matrix, 1.0, lambda y, z: z, lambda y, z: sign * (z - matrix @ y)).converged
+
+    assert converges(0.5)
+    assert not converges(3.0)
+
+
 def test_a_step_past_the_pole_of_linear_growth_is_refused(on_torch):
     with pytest.raises(ConvergenceError, match="smaller step"):
         on_torch.api.SILVAImplicitDAEStep()(on_torch.array([[1.0]]), None, 1.0, lambda y, z: 3 * y)
@@ -84,6 +106,15 @@ def test_a_step_does_not_end_just_past_a_fold(on_torch, solver):
     step_size = (1.2**3 / 3 - 1.2 - 0.9**3 / 3 + 0.9) / 0.09
     layer = on_torch.api.SILVAImplicitDAEStep(linear_solver=solver, on_failure="ignore")
     assert not layer(z**3 / 3 - z, z, step_size, lambda y, z: 0.81 - z, cubic).converged
+
+
+def test_a_stage_does_not_jump_two_folds_while_other_entries_move(on_torch):
+    def dynamics(y, z):
+        return torch.stack([y[0] * (1 - y[0] + 0.3 * z[0]), torch.sin(2 * y[0]) - y[1] ** 3 + y[1] - z[0]])
+
+    y, z = on_torch.array([[0.0495, -1.2351]]), on_torch.array([[-2.4556]])
+    layer = on_torch.api.SILVAImplicitDAEStep("radau-iia-2", on_failure="ignore")
+    assert not layer(y, z, 1.5, dynamics, lambda y, z: cubic(2 * y[1] - 0.2 * y[0], z)).converged
 
 
 @DTYPES

@@ -48,17 +48,3 @@ def test_a_replay_equals_the_function_at_new_arguments(on_torch, name):
     again = torch_ops.replay(function, *arguments(1))(a, x)
     for point in (x, 2 * x):
         assert_allclose(again(point), function(a, point), rtol=1e-13)
-
-
-@pytest.mark.parametrize("name", ["views", "several outputs", "mapped", "in place", "keyword"])
-def test_a_replayed_pullback_equals_autograd_and_runs_no_python(on_torch, name):
-    calls = []
-
-    def function(a, x):
-        calls.append(1)
-        return FUNCTIONS[name](a, x)
-
-    (a, x), cotangent = arguments(-1), arguments(1)[1]
-    replayed = torch_ops.replay_pullback(function, *arguments(1))(a, x, cotangent)(cotangent)
-    assert len(calls) == 1
-    assert_allclose(replayed, torch.func.vjp(lambda x: function(a, x), x)[1](cotangent)[0], rtol=1e-13)

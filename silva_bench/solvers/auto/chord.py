@@ -4,137 +4,111 @@ The steps run unchecked on a cheap copy of the equations, as many as their obser
 real equations then judge each row, and a row that they do not accept is solved by Newton from its start.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from silva_bench.backends import Array, Backend, Map
-from silva_bench.solvers.auto.constants import (
-    CHORD_FIRST_STEPS,
-    CHORD_PROBE_STEPS,
-    CHORD_REACH,
-    CHORD_STALL_RATE,
-    CHORD_STEP_LIMIT,
-)
+from silva_bench.solvers.auto.chord_constants import PROBE_STEPS, REACH, STALL_RATE, STEP_LIMIT
 from silva_bench.solvers.continuation import Found, inspect_move
-from silva_bench.solvers.criteria import ScaledNorm, epsilon, probe_vector, ratio
-from silva_bench.solvers.roots import TIGHTEST, Root, entry_sizes, largest
-from silva_bench.solvers.status import CONVERGED, MAX_ITER, Outcome
+from silva_bench.solvers.criteria import epsilon, probe_vector, ratio
+from silva_bench.solvers.refinement import next_run
+from silva_bench.solvers.roots import Root, entry_sizes, largest_each
+from silva_bench.solvers.status import CONVERGED, MAX_ITER
 
 
-class _Progress(NamedTuple):
+class _Point(NamedTuple):
     x: Array
     residual: Array
     correction: Array
+
+
+class _Progress(NamedTuple):
+    point: _Point
     done: Array
-    stalled: Array
-    needed: Array
-    """Steps that the slowest row still needs: infinite if it does not contract, negative if all overshot."""
+    run: Array
     spent: Array
+    enough: Array
+    """The steps that would have served, by the last estimate."""
 
 
-Judge = Callable[[_Progress, Array, Array], tuple[Array, ...]]
-"""`judge(before, x, steps)`: the residual, correction, error ratio, rate, and rows at their floor."""
+def step_limit(width: int, budget: int) -> int:
+    return min(STEP_LIMIT + width, (budget + 1) // 2)
 
 
-def _iterate(
-    be: Backend,
-    advance: Map,
-    judge: Judge,
-    x: Array,
-    correction: Array,
-    rows: Array,
-    steps: Array,
-    budget: int,
-) -> tuple[_Progress, Array]:
-    """Also returns the `steps` to take first in the next such solve: 0 once a row has been left unsolved."""
-    control, limit = be.control, min(CHORD_STEP_LIMIT + x.shape[1], (budget + 1) // 2)
+def _step(residual: Map, inverse: Map, at: _Point) -> _Point:
+    x = at.x + at.correction
+    value = residual(x)
+    return _Point(x, value, inverse(value))
 
-    def step(at: _Progress) -> _Progress:
-        # Early steps contract faster than late ones: so allow for more, and look again before going far.
-        later = control.clip(control.ceil(1.1 * at.needed), 1, CHORD_FIRST_STEPS + 4 * at.spent)
-        count = control.minimum(control.where(at.spent == 0, at.needed, later), limit - at.spent).astype(
-            "int32"
-        )
-        x = be.select(at.done, at.x, be.repeat(count - 1, advance, at.x + at.correction))
-        residual, correction, error_ratio, rate, at_floor = judge(at, x, count.astype(at.needed.dtype))
-        stalled = ~at.done & ~(error_ratio <= 1) & at_floor & (rate > CHORD_STALL_RATE)
-        done = at.done | (error_ratio <= 1) | stalled
-        needed = control.log(error_ratio) / -control.log(rate)
-        # One step says too little to give up on, and so do steps among the noise.
-        stuck = control.where((count == 1) | at_floor, 2, control.inf)
-        unmet = control.where(rate < 1, control.fmax(needed, 0.5), stuck)
-        needed = control.where(done, control.where(at.done, -2, control.fmin(needed, 0)), unmet).max()
-        stalled, spent = at.stalled | stalled.any(), at.spent + count
-        return _Progress(x, residual, correction, done, stalled, needed.astype(rate.dtype), spent)
 
-    zero, blank = control.asarray(0, dtype="int32"), be.xp.zeros_like(x)
-    needed = (steps * rows.any()).astype(largest(be, x[:1, :1]).dtype)
-    start = _Progress(x, blank, correction, ~rows, zero > 0, needed, zero)
-    end = be.while_loop(lambda at: (at.needed > 0) & (at.needed <= limit) & (at.spent < limit), step, start)
-    enough = control.where(
-        end.stalled, steps, end.spent + control.ceil(control.maximum(end.needed, -2) + 0.3)
-    )
-    return end, control.where(end.done.all() & (steps > 0), control.clip(enough, 2, limit), 0).astype("int32")
+def settle(be: Backend, residual: Map, inverse: Map, start: Array) -> _Point:
+    """After one step, which settles all that is linear. That would otherwise hide how far the rest goes."""
+    zero = be.xp.zeros_like(start)
+    return be.repeat(2, partial(_step, residual, inverse), _Point(start, zero, zero))
+
+
+def jumps(root: Root, inverse: Map, start: Array, settled: _Point, x: Array, rows: Array) -> Array:
+    """Which of `rows` have their root `x` on another branch than `start`."""
+    be, sizes = root.be, entry_sizes(root.be, x, root.typical)
+    rest, second = largest_each(be, (x - settled.x) / sizes, settled.correction / sizes)
+    far = rows & ~(rest <= REACH * second + epsilon(be, x) ** 0.5)
+    return inspect_move(be, lambda x: inverse(root.residual(x)), start, x, far)[0]
 
 
 def chord_root(
     root: Root, inverse: Map, copy: Map, start: Array, rows: Array, steps: Array, max_iter: int
 ) -> tuple[Found, Array]:
-    """Solve the `rows` of `root`, whose residual `copy` computes too. Also returns the next `steps`."""
-    be = root.be
+    """Solve the `rows` of `root`, whose residual `copy` computes too, starting with a run of `steps`.
 
-    def judge(at: _Progress, x: Array, count: Array) -> tuple[Array, ...]:
-        residual, terms = root.residual(x), replace(root, residual=copy).terms(x, copy(x))
-        correction, sizes = inverse(residual), entry_sizes(be, x, root.typical)
-        rate = ratio(be, largest(be, correction / sizes), largest(be, at.correction / sizes)) ** (1 / count)
-        accuracy = root.accuracy(x, residual, terms, correction, rate)
-        return residual, correction, accuracy.error_ratio, rate, accuracy.at_floor
+    Also returns the steps for the next such solve: 0 once a row has been left unsolved.
+    """
+    be, control, limit = root.be, root.be.control, step_limit(start.shape[1], max_iter)
+    cheap = replace(root, residual=copy)
 
-    def advance(x: Array) -> Array:
-        return x + inverse(copy(x))
+    def advance(at: _Progress) -> _Progress:
+        point = be.repeat(at.run, partial(_step, copy, inverse), at.point)
+        point = _Point(*(be.select(at.done, *pair) for pair in zip(at.point, point, strict=True)))
+        terms = cheap.terms(point.x, point.residual)
+        if be.control is np:
+            # A copy is a record there, which can differ from the equations.
+            point = _step(root.residual, inverse, point._replace(correction=0))
+        sizes = entry_sizes(be, point.x, root.typical)
+        lengths = largest_each(be, point.correction / sizes, at.point.correction / sizes)
+        rate = ratio(be, *lengths) ** (1 / at.run.astype(lengths[0].dtype))
+        error_ratio, at_floor = root.accuracy(point.x, point.residual, terms, point.correction, rate)
+        stalled = ~at.done & ~(error_ratio <= 1) & at_floor & (rate > STALL_RATE)
+        done = at.done | (error_ratio <= 1) | stalled
 
-    # The first step settles all that is linear, which would otherwise hide how far the rest goes.
-    settled = advance(start)
-    second = inverse(copy(settled))
-    end, steps = _iterate(be, advance, judge, settled, second, rows, steps, max_iter)
-    sizes = entry_sizes(be, end.x, root.typical)
-    rest, reach = largest(be, (end.x - settled) / sizes), CHORD_REACH * largest(be, second / sizes)
-    far = rows & end.done & (rest > reach + epsilon(be, start) ** 0.5)
-    jumped = inspect_move(be, lambda x: inverse(copy(x)), start, end.x, far)[0]
-    status = be.control.where(end.done & ~jumped, CONVERGED, MAX_ITER).astype("int32")
-    return Found(end.x, end.residual, status, (end.spent + 1) * rows), steps
+        needed = control.log(error_ratio) / -control.log(rate)
+        # One step says too little to give up on, and so do steps among the noise.
+        stuck = control.where((at.run == 1) | at_floor, 1, control.inf)
+        unmet = control.where(rate < 1, control.fmax(needed, 0.5), stuck)
+        # Negative where the run was longer than it had to be. Noise would lengthen it without end.
+        spare = control.where(at.done | stalled, -2, control.fmax(control.fmin(needed, 0), -2))
+        needed, noisy = be.across_rows(maxima=[control.where(done, spare, unmet), stalled])
+        spent = at.spent + at.run
+        run = next_run(be, control.where(needed <= limit, needed, 0), spent, limit)
+        enough = control.where(noisy, steps, spent + control.ceil(control.fmin(needed, 0) + 0.3))
+        return _Progress(point, done, run, spent, enough.astype("int32"))
 
-
-def chord_linear(
-    be: Backend, product: Map, inverse: Map, copy: Map, rhs: Array, tol: float, steps: Array, max_iter: int
-) -> tuple[Array, Outcome]:
-    """Solve `rhs + product(x) = 0` to `tol |rhs|`, where `copy` computes `product` too."""
-    norm = ScaledNorm(be, rhs)
-    scale = norm(rhs)
-    allowed = max(tol, TIGHTEST * epsilon(be, rhs)) * scale
-
-    def judge(at: _Progress, x: Array, count: Array) -> tuple[Array, ...]:
-        residual = rhs + product(x)
-        size, before = norm(residual), be.cond(at.spent == 0, lambda: scale, lambda: norm(at.residual))
-        rate = ratio(be, size, before) ** (1 / count)
-        return residual, inverse(residual), ratio(be, size, allowed), rate, size < 0
-
-    def advance(v: Array) -> Array:
-        return v + inverse(rhs + copy(v))
-
-    end = _iterate(be, advance, judge, be.xp.zeros_like(rhs), inverse(rhs), scale != 0, steps, max_iter)[0]
-    status = be.control.where(end.done, CONVERGED, MAX_ITER).astype("int32")
-    return end.x, Outcome(status, norm(end.residual), end.spent * (scale != 0))
+    settled = settle(be, copy, inverse, start)
+    first = _Progress(settled, ~rows, control.minimum(steps, limit), 0 * steps, steps)
+    end = be.while_loop(lambda at: at.run > 0, advance, first)
+    found = end.done & ~jumps(cheap, inverse, start, settled, end.point.x, rows & end.done)
+    status = control.where(found, CONVERGED, MAX_ITER).astype("int32")
+    steps = control.where(~be.any_row(~end.done) & (steps > 0), control.clip(end.enough, 2, limit), 0)
+    return Found(end.point.x, end.point.residual, status, (end.spent + 1) * rows), steps.astype("int32")
 
 
 def contracts(be: Backend, pullback: Map, start: Array, transposed_inverse: Map, rate: float = 1.0) -> Array:
     """Whether chord steps shrink an error by `rate` at the start of every row, as one control flag."""
-    xp = be.xp
-    probe = xp.broadcast_to(probe_vector(be, start), start.shape)
+    probe = be.xp.broadcast_to(probe_vector(be, start), start.shape)
 
     def advance(errors: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         return *errors[1:], errors[2] + pullback(transposed_inverse(errors[2]))
 
-    before, _, after = (largest(be, error) for error in be.repeat(CHORD_PROBE_STEPS, advance, (probe,) * 3))
-    return ((after < rate**2 * before) | (after < 1e-3 * rate**CHORD_PROBE_STEPS)).all()
+    before, after = largest_each(be, *be.repeat(PROBE_STEPS, advance, (probe,) * 3)[::2])
+    return ~be.any_row(~((after < rate**2 * before) | (after < 1e-3 * rate**PROBE_STEPS)))
