@@ -29,9 +29,9 @@ class March:
         dae, radau, (at, y) = self.steps.dae, self.steps.radau, carry
         be, xp = dae.be, dae.be.xp
         after, record = be.detached(lambda: self.steps.block(at, length))
-        stop = be.from_control(record.stop, y)
-        edges = xp.where(stop >= 0, self.stops[stop], be.constant(record.time, y))
-        taken, values = (record.time[1:] > record.time[:-1]).T, record.values[1:]
+        time, stop = record.numbers[:, 0], be.from_control(record.numbers[:, 1].astype("int32"), y)
+        edges = xp.where(stop >= 0, self.stops[stop], be.constant(time, y))
+        taken, values = (time[1:] > time[:-1]).T, record.values[1:]
         stages = xp.permute_dims(values[:, :, 1:], (1, 0, 2, 3))
         clock = be.constant(self.steps.direction, y) * edges.T
         stage_y = differentiable_steps(dae, radau.polynomial, radau.solver, y, clock, stages, taken)
@@ -40,7 +40,7 @@ class March:
         values = xp.concat(
             [xp.concat([start_y[:, :, None], stage_y], axis=2), values[..., radau.width :]], axis=3
         )
-        report = xp.stack([be.constant(part[1:], y) for part in (record.residual, record.iterations)], axis=2)
+        report = be.constant(record.numbers[1:, 2:], y).mT
         return (after, stage_y[-1, :, -1]), (edges[:-1], edges[1:], values, report)
 
     def _blocks(self, count: int, length: int, carry: _Carry) -> tuple[_Carry, list[Array]]:
@@ -84,9 +84,9 @@ class March:
     def run(self, y: Array, z: Array) -> tuple[Progress, Array]:
         """How each sample ended, and the outputs as `_stretch` gives them: zero where none was reached."""
         steps, be = self.steps, self.steps.dae.be
-        state, root = be.xp.concat([y, z], axis=1), math.isqrt(steps.max_steps - 1) + 1
-        count = -(-root // block_length(steps.radau.solver, state))
-        length = -(-root // count)
+        state = be.xp.concat([y, z], axis=1)
+        length = min(block_length(steps.radau.solver, state), math.isqrt(steps.max_steps))
+        count = math.isqrt(steps.max_steps // length)
         stretch = be.checkpoint(partial(self._stretch, count, length))
 
         def advance(both: tuple[_Carry, Array]) -> tuple[_Carry, Array]:
@@ -96,7 +96,9 @@ class March:
 
             return be.cond(steps.runs(both[0][0]), more, lambda: both)
 
-        start = be.detached(lambda: steps.restarted(steps.begin(be.stop_gradient(state))))
+        start = be.detached(lambda: steps.begin(be.stop_gradient(state)))
         nothing = be.zeros((len(self.times), len(y), state.shape[1] + 2), y)
-        (end, _), outputs = be.repeat(-(-steps.max_steps // (count * length)), advance, ((start, y), nothing))
+        (end, _), outputs = be.repeat(
+            -(-steps.max_steps // (count * length)), be.checkpoint(advance), ((start, y), nothing)
+        )
         return end, outputs

@@ -32,6 +32,7 @@ class Collocation:
         widest = np.diff(knots).argmax()
         self.checked = np.array([0.0, knots[widest : widest + 2].mean()])
         """Where the defect is measured: at the start, and in the widest gap between nodes."""
+        self.shares = np.r_[self.nodes, self.checked]
         self.checked_values = self.weights(np, self.checked)
         self.checked_slopes = self.weights(np, self.checked + 1e-30j).imag / 1e-30
 

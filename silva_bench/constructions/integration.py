@@ -160,7 +160,7 @@ class Integration:
         ys, zs = xp.where(at_start, y, outputs[..., :width]), xp.where(at_start, z, outputs[..., width:-2])
         time = be.constant(end.time, y)
         reached = march.times[:, None] <= time
-        status = xp.where(reached, CONVERGED, be.from_control(end.status, y))
+        status = xp.where(reached, CONVERGED, be.from_control(abs(end.status), y))
         violation = xp.zeros_like(ys[..., 0])
         if z.shape[1]:
             zs, violation, determined = self._algebraic_outputs(march, ys, be.stop_gradient(zs), reached)
@@ -170,12 +170,12 @@ class Integration:
             )
         time = be.stop_gradient(origin + be.constant(march.steps.direction, y) * time)
         outcome = Outcome(
-            be.to_control(xp.max(status, axis=0)), be.to_control(time), end.accepted + end.rejected
+            be.to_control(xp.max(status, axis=0)), be.to_control(time), end.counts[2:].sum(axis=0)
         )
         one = _Watch("integration", "", self.solver.on_failure).review(be, be.constant(1.0, y), outcome)
         ys, zs = (one * xp.where(reached[..., None], states, np.nan) for states in (ys, zs))
         status, reports = xp.astype(status[1:], xp.int32), be.stop_gradient(outputs[1:, :, -2:])
-        accepted, rejected = (be.from_control(count, y) for count in (end.accepted, end.rejected))
+        accepted, rejected = be.from_control(end.counts[2:], y)
         iterations = xp.astype(reports[..., 1], xp.int32)
         return DAESolution(
             ys,
