@@ -99,7 +99,30 @@ class Backend(Protocol):
         """`inputs` and each output are flat tuples of arrays."""
 
     def checkpoint(self, function: Callable[..., T]) -> Callable[..., T]:
-        """`function`, which reverse mode runs again and keeps nothing of, where that is safe."""
+        """`function`, which reverse mode runs again and keeps nothing of, where that is safe.
+
+        An eager backend keeps the graph of its first call, so that a short loop pays nothing.
+        """
+
+    def accumulate(
+        self,
+        runs: Callable[[T], Array],
+        take: Callable[[T], tuple[T, Any]],
+        give: Callable[[Array, Any], tuple[Array, Array]],
+        control: T,
+        state: Array,
+        total: Array,
+        count: int,
+    ) -> tuple[T, Array]:
+        """The last `control` and `total` of a loop that ends within `count` turns:
+
+            while runs(control):
+                control, record = take(control)
+                state, part = give(state, record)
+                total += part
+
+        Only `give` has derivatives. Reverse mode keeps each turn's `control` and `state`, and takes it again.
+        """
 
     def store(self, buffer: Array, slot: Array, value: Array) -> Array:
         """`buffer` with `value` at `slot` of its first axis; the old buffer must not be used again."""

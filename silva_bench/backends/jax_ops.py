@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from silva_bench.backends.base import TF32_EPSILON, Array, Map, Replay
+from silva_bench.backends.jax_accumulate import accumulate
 from silva_bench.backends.jax_captures import closure, differentiated, pushforward
 from silva_bench.backends.jax_guard import guard
 from silva_bench.backends.jax_implicit import detached, implicit, linear_solve
@@ -20,6 +21,7 @@ from silva_bench.backends.jax_tracing import as_input, evaluate, trace
 from silva_bench.backends.jax_user import user_function
 
 __all__ = [
+    "accumulate",
     "across_rows",
     "along_rows",
     "any_row",

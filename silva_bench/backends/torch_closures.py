@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -14,6 +15,7 @@ from silva_bench.backends.base import Array
 from silva_bench.backends.torch_batched import for_each_cotangent
 from silva_bench.backends.torch_captures import Captures, matching
 from silva_bench.backends.torch_graphs import is_users, past_hooks, walk
+from silva_bench.backends.torch_implicit import detached
 from silva_bench.backends.torch_products import linearize, pull_back
 from silva_bench.backends.torch_settings import without_autocast
 from silva_bench.errors import InputError
@@ -107,7 +109,7 @@ def checkpoint(function: Callable[..., T]) -> Callable[..., T]:
     calls = itertools.count()
 
     def run(*arguments: Any) -> T:
-        # The first call keeps its graph, so a short loop pays nothing. A mode would not last to a second run.
+        # An enclosing mode would be gone by the second run.
         if not next(calls) or not torch.is_grad_enabled() or _get_current_function_mode_stack():
             return function(*arguments)
         with _GradientCaptures() as mode:
@@ -129,3 +131,23 @@ def checkpoint(function: Callable[..., T]) -> Callable[..., T]:
 
 def _made(results: Array, mode: Captures) -> list[Any]:
     return [node for node in walk([results], mode.since) if node._sequence_nr() >= mode.since]
+
+
+def accumulate(
+    runs: Callable[[T], Array],
+    take: Callable[[T], tuple[T, Any]],
+    give: Callable[[Array, Any], tuple[Array, Array]],
+    control: T,
+    state: Array,
+    total: Array,
+    count: int,
+) -> tuple[T, Array]:
+    @checkpoint
+    def turn(control: T, state: Array) -> tuple[T, Array, Array]:
+        control, record = detached(partial(take, control))
+        return control, *give(state, record)
+
+    while runs(control):
+        control, state, part = turn(control, state)
+        total = total + part
+    return control, total

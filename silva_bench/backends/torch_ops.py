@@ -10,7 +10,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from silva_bench.backends.base import Array
-from silva_bench.backends.torch_closures import checkpoint, closure, differentiated, pushforward
+from silva_bench.backends.torch_closures import accumulate, checkpoint, closure, differentiated, pushforward
 from silva_bench.backends.torch_implicit import detached, implicit, linear_solve
 from silva_bench.backends.torch_products import linearize, vjp
 from silva_bench.backends.torch_settings import HALF, rounding_unit, undo_autocast
@@ -18,6 +18,7 @@ from silva_bench.backends.torch_specialize import replay, specialize
 from silva_bench.backends.torch_user import as_called, user_function
 
 __all__ = [
+    "accumulate",
     "checkpoint",
     "closure",
     "differentiated",

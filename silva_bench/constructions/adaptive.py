@@ -1,7 +1,7 @@
 """Steps that each sample sizes for itself, with their derivatives, and the states at the output times.
 
-The steps are taken in stretches that reverse mode computes again, so it keeps only the start of each. A
-stretch is made of blocks, each of which is first taken and then given its derivatives.
+The steps are taken in stretches of about the root of their budget. Reverse mode keeps only the start of each,
+and takes it again.
 """
 
 import math
@@ -9,11 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from silva_bench.backends import Array
-from silva_bench.constructions.step_control import Progress, StepControl
+from silva_bench.constructions.step_control import Entry, Progress, StepControl
 from silva_bench.constructions.step_derivatives import block_length, differentiable_steps
-
-_Carry = tuple[Progress, Array]
-"""Also y, with its derivatives."""
 
 
 @dataclass(frozen=True)
@@ -24,81 +21,62 @@ class March:
     times: Array
     stops: Array
 
-    def _block(self, length: int, carry: _Carry) -> tuple[_Carry, tuple[Array, ...]]:
-        """The start, end, values and report of each attempt. Only the start and the stops move the grid."""
-        dae, radau, (at, y) = self.steps.dae, self.steps.radau, carry
+    def _stages(self, blocks: int, y: Array, edges: Array, record: Entry) -> Array:
+        """y at the stages of a stretch, `(attempts, batch, s, n)`, with its derivatives."""
+        dae, radau, time = self.steps.dae, self.steps.radau, record.numbers[:, 0]
         be, xp = dae.be, dae.be.xp
-        after, record = be.detached(lambda: self.steps.block(at, length))
-        time, stop = record.numbers[:, 0], be.from_control(record.numbers[:, 1].astype("int32"), y)
-        edges = xp.where(stop >= 0, self.stops[stop], be.constant(time, y))
-        taken, values = (time[1:] > time[:-1]).T, record.values[1:]
-        stages = xp.permute_dims(values[:, :, 1:], (1, 0, 2, 3))
-        clock = be.constant(self.steps.direction, y) * edges.T
-        stage_y = differentiable_steps(dae, radau.polynomial, radau.solver, y, clock, stages, taken)
-        stage_y = xp.permute_dims(stage_y, (1, 0, 2, 3))
-        start_y = xp.concat([y[None], stage_y[:-1, :, -1]])
-        values = xp.concat(
-            [xp.concat([start_y[:, :, None], stage_y], axis=2), values[..., radau.width :]], axis=3
-        )
-        report = be.constant(record.numbers[1:, 2:], y).mT
-        return (after, stage_y[-1, :, -1]), (edges[:-1], edges[1:], values, report)
 
-    def _blocks(self, count: int, length: int, carry: _Carry) -> tuple[_Carry, list[Array]]:
-        be = self.steps.dae.be
+        def block(y: Array, parts: tuple[Array, ...]) -> tuple[Array, tuple[Array]]:
+            stage_y = be.cond(
+                be.any_row(parts[-1].reshape(-1)),
+                partial(differentiable_steps, dae, radau.polynomial, radau.solver, y, *parts),
+                lambda: xp.broadcast_to(y[:, None], (*parts[2].shape[:3], radau.width)),
+            )
+            return stage_y[-1, :, -1], (stage_y,)
 
-        def advance(carry: _Carry, _: tuple[Array]) -> tuple[_Carry, tuple[Array, ...]]:
-            at, y = carry
+        clock = be.constant(self.steps.direction, y) * edges
+        parts = clock[:-1], clock[1:], record.values[1:, :, 1:], time[1:] > time[:-1]
+        split = tuple(part.reshape(blocks, -1, *part.shape[1:]) for part in parts)
+        # A checkpoint for each block keeps JAX from saving all that the equations capture with every one.
+        (stage_y,) = be.scan(lambda *arguments: be.checkpoint(block)(*arguments), y, split)[1]
+        return stage_y.reshape(-1, *stage_y.shape[2:])
 
-            def idle() -> tuple[_Carry, tuple[Array, ...]]:
-                time = be.xp.broadcast_to(be.constant(at.time, y), (length, len(y)))
-                values, report = (be.zeros((length, *shape), y) for shape in (at.values.shape, (len(y), 2)))
-                return carry, (time, time, values, report)
-
-            return be.cond(self.steps.runs(at), partial(self._block, length, carry), idle)
-
-        carry, parts = be.scan(advance, carry, (be.zeros((count,), carry[1]),))
-        return carry, [part.reshape(count * length, *part.shape[2:]) for part in parts]
-
-    def _stretch(self, count: int, length: int, carry: _Carry) -> tuple[_Carry, Array]:
-        """Also returns `(len(times), batch, n + m + 2)`: the outputs that it passes, with their reports."""
-        be, xp, y = self.steps.dae.be, self.steps.dae.be.xp, carry[1]
-        carry, (starts, ends, values, reports) = self._blocks(count, length, carry)
-        times, row = self.times[:, None], be.from_control(be.control.arange(len(y)), y)
+    def _covering_steps(self, ends: Array, row: Array) -> Array:
+        """For each output and sample, the first attempt that reaches it, or else the last."""
+        be, xp, count = self.steps.dae.be, self.steps.dae.be.xp, len(self.times)
+        passed = xp.searchsorted(be.stop_gradient(self.times), be.stop_gradient(ends), side="right")
         # Shifting each sample's counts of outputs past those of the one before makes one sorted list of all.
-        passed, outputs = (
-            xp.searchsorted(*map(be.stop_gradient, (self.times, ends)), side="right"),
-            len(times),
-        )
-        wanted = be.from_control(be.control.arange(outputs)[:, None], y) + row * (outputs + 1)
-        step = xp.searchsorted((passed + row * (outputs + 1)).T.reshape(-1), wanted, side="right")
-        step = xp.clip(step - row * len(ends), max=len(ends) - 1)
-        covered = (times > starts[0]) & (times <= ends[-1])
-        shares = xp.where(covered, times - starts[step, row], 0) / xp.where(
-            covered, (ends - starts)[step, row], 1
-        )
-        states = self.steps.radau.polynomial.evaluate(
+        wanted = be.from_control(be.control.arange(count)[:, None], ends) + row * (count + 1)
+        step = xp.searchsorted((passed + row * (count + 1)).T.reshape(-1), wanted, side="right")
+        return xp.clip(step - row * len(ends), max=len(ends) - 1)
+
+    def _outputs(self, blocks: int, y: Array, record: Entry) -> tuple[Array, Array]:
+        """y after a stretch, and `(len(times), batch, n + m + 2)`: the outputs in it, with their reports."""
+        be, xp, radau = self.steps.dae.be, self.steps.dae.be.xp, self.steps.radau
+        # Under differentiation only the start and the stops move the grid.
+        stop = be.from_control(record.numbers[:, 1].astype("int32"), y)
+        edges = xp.where(stop >= 0, self.stops[stop], be.constant(record.numbers[:, 0], y))
+        stage_y = self._stages(blocks, y, edges, record)
+        all_y = xp.concat([xp.concat([y[None], stage_y[:-1, :, -1]])[:, :, None], stage_y], axis=2)
+        values = xp.concat([all_y, record.values[1:, :, :, radau.width :]], axis=3)
+
+        times, row = self.times[:, None], be.from_control(be.control.arange(len(y)), y)
+        step, covered = self._covering_steps(edges[1:], row), (times > edges[0]) & (times <= edges[-1])
+        start, end = edges[step, row], edges[step + 1, row]
+        shares = xp.where(covered, times - start, 0) / xp.where(covered, end - start, 1)
+        states = radau.polynomial.evaluate(
             be, xp.where(covered[..., None, None], values[step, row], 0), shares
         )
-        return carry, xp.concat([states, xp.where(covered[..., None], reports[step, row], 0)], axis=2)
+        reports = be.constant(record.numbers[1:, 2:], y).mT[step, row]
+        return stage_y[-1, :, -1], xp.concat([states, xp.where(covered[..., None], reports, 0)], axis=2)
 
     def run(self, y: Array, z: Array) -> tuple[Progress, Array]:
-        """How each sample ended, and the outputs as `_stretch` gives them: zero where none was reached."""
+        """How each sample ended, and the outputs as `_outputs` gives them: zero where none was reached."""
         steps, be = self.steps, self.steps.dae.be
-        state = be.xp.concat([y, z], axis=1)
-        length = min(block_length(steps.radau.solver, state), math.isqrt(steps.max_steps))
-        count = math.isqrt(steps.max_steps // length)
-        stretch = be.checkpoint(partial(self._stretch, count, length))
-
-        def advance(both: tuple[_Carry, Array]) -> tuple[_Carry, Array]:
-            def more() -> tuple[_Carry, Array]:
-                after, passed = stretch(both[0])
-                return after, both[1] + passed
-
-            return be.cond(steps.runs(both[0][0]), more, lambda: both)
-
-        start = be.detached(lambda: steps.begin(be.stop_gradient(state)))
+        state, root = be.stop_gradient(be.xp.concat([y, z], axis=1)), math.isqrt(steps.max_steps)
+        blocks = math.ceil(root / block_length(steps.radau.solver, state))
+        length = blocks * math.ceil(root / blocks)
+        take, give = partial(steps.stretch, length), partial(self._outputs, blocks)
+        start = be.detached(lambda: steps.begin(state))
         nothing = be.zeros((len(self.times), len(y), state.shape[1] + 2), y)
-        (end, _), outputs = be.repeat(
-            -(-steps.max_steps // (count * length)), be.checkpoint(advance), ((start, y), nothing)
-        )
-        return end, outputs
+        return be.accumulate(steps.runs, take, give, start, y, nothing, math.ceil(steps.max_steps / length))

@@ -168,7 +168,7 @@ class StepControl:
         after = Progress(values, tangent, xp.maximum(at.peaks, abs(tangent[:, -1])), clock, counts)
         return after, _entry(be, after, residual, tried.iterations)
 
-    def block(self, at: Progress, length: int) -> tuple[Progress, Entry]:
+    def stretch(self, length: int, at: Progress) -> tuple[Progress, Entry]:
         """Up to `length` attempts. Their entries follow one for the start, and the last fills those left."""
         be, control = self.dae.be, self.dae.be.control
 

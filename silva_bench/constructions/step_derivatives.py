@@ -74,20 +74,22 @@ def differentiable_steps(
     polynomial: Collocation,
     solver: StageSolver,
     y: Array,
-    edges: Array,
+    starts: Array,
+    ends: Array,
     stages: Array,
     taken: Array,
 ) -> Array:
-    """y at the `stages`, `(batch, steps, s, n + m)`, with its derivatives.
+    """y at the `stages`, `(steps, batch, s, n + m)`, with its derivatives.
 
-    They are those in the start `y`, the `edges` of the steps and all that the equations capture. A step that
+    They are those in the start `y`, the times of the steps and all that the equations capture. A step that
     was not `taken` stays where the one before ended.
     """
-    be, xp, (rows, steps, count, size), width = dae.be, dae.be.xp, stages.shape, y.shape[1]
+    be, xp, (steps, rows, count, size), width = dae.be, dae.be.xp, stages.shape, y.shape[1]
+    stages = xp.permute_dims(stages, (1, 0, 2, 3))
     mask, slopes = be.constant(np.arange(size) < width, y), be.constant(polynomial.slopes, y)
-    idle = ~taken.reshape(-1)
+    idle = ~taken.T.reshape(-1)
     sound = partial(stand_in, be, idle)
-    starts, lengths = sound(edges[:, :-1].reshape(-1)), sound((edges[:, 1:] - edges[:, :-1]).reshape(-1))
+    starts, lengths = sound(starts.T.reshape(-1)), sound((ends - starts).T.reshape(-1))
     inward = inside(be, starts, lengths)[:, None] * be.constant(polynomial.nodes == 1, y)
     times = starts[:, None] + (lengths[:, None] * be.constant(polynomial.nodes, y) - inward)
     scales = lengths[:, None, None] * mask + (1 - mask)
@@ -116,4 +118,4 @@ def differentiable_steps(
         return solver.supervisor("adjoint", ADJOINT_REMEDY).review(be, found, outcome)
 
     attached = be.implicit(residual, stages.reshape(rows, -1), adjoint, fixed_point=False)
-    return attached.reshape(stages.shape)[..., :width]
+    return xp.permute_dims(attached.reshape(stages.shape)[..., :width], (1, 0, 2, 3))

@@ -1,57 +1,17 @@
-"""`integrate` meets its tolerances on published stiff problems, with right gradients and loud failures."""
-
-from functools import partial
+"""`integrate` has right gradients and loud failures. The gate holds it to the published stiff problems."""
 
 import jax
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
-from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 from silva_bench.errors import ConvergenceError, InputError
-from silva_problems import registered
-from silva_problems.dae_published import PublishedProblem
-from silva_problems.registry import numpy_namespace
-from silva_reference.implicit import newton
-
-ATOL = {"rober": 1e-20, "hires": 1e-10, "akzo-nobel": 1e-10, "power-network": 1e-8}
 
 
 def decay(y, z):
     return -y
-
-
-def scipy_steps(dae, end, **tolerances):
-    """SciPy solves ODEs, so the constraint is solved inside the dynamics."""
-    given = numpy_namespace(), tuple(dae.parameters.values())
-    guess = [np.array(dae.algebraic)]
-
-    def dynamics(t, y):
-        if dae.algebraic:
-            guess[0] = newton(partial(dae.equations.constraint, *given, t, y), guess[0])
-        return dae.equations.dynamics(*given, t, y, guess[0])
-
-    return len(solve_ivp(dynamics, (0, end), dae.differential, "Radau", **tolerances).t) - 1
-
-
-@pytest.mark.parametrize("name", ATOL)
-def test_published_values_are_met_in_about_as_many_steps_as_scipy_takes(on, name):
-    problem = registered(PublishedProblem)[name]
-    dae, end, tolerances = problem.dae, problem.times[-1], {"rtol": 1e-6, "atol": ATOL[name]}
-    params = tuple(map(on.array, dae.parameters.values()))
-    fields = [
-        f and partial(f, on.xp, params, None) for f in (dae.equations.dynamics, dae.equations.constraint)
-    ]
-
-    def solve(y, z):
-        return on.api.SILVAImplicitDAEStep().integrate(
-            y, z if dae.algebraic else None, [0, end], *fields, **tolerances
-        )
-
-    path = on.run(solve, [dae.differential], [dae.algebraic])
-    assert_allclose(np.r_[path.differential[-1, 0], path.algebraic[-1, 0]], problem.end_values, rtol=2e-5)
-    assert path.accepted_steps + path.rejected_steps <= 1.5 * scipy_steps(dae, end, **tolerances)
 
 
 @pytest.mark.parametrize(
@@ -262,3 +222,64 @@ def test_the_memory_of_a_jax_gradient_grows_with_the_root_of_the_steps(on_jax, m
         return sum(leaf.size for leaf in jax.tree.leaves(saved)) - 2 * steps * (method == "rollout")
 
     assert kept(1600 * 16) <= 4.2 * kept(1600)
+
+
+@pytest.mark.parametrize("moved", ["start", "amplitude"])
+def test_the_gradient_of_a_mode_at_rest_beside_one_that_moves(on, moved):
+    def loss(p):
+        start, amplitude = (p, 0.0) if moved == "start" else (0.0, p)
+
+        def dynamics(t, y, z):
+            return on.xp.stack([-y[0] / 10, 30 * y[2], -30 * y[1], amplitude * on.xp.cos(50 * t)])
+
+        y = on.array([[1.0, 0, 0, 0]]) + start * on.array([[0.0, 1, 0, 0]])
+        layer = on.api.SILVAImplicitDAEStep()
+        return layer.integrate(y, None, [0, 1], dynamics, time_dependent=True).differential[-1, 0, 1::2].sum()
+
+    assert_allclose(
+        on.run(on.grad(loss), 0.0), np.cos(30) if moved == "start" else np.sin(50) / 50, rtol=2e-5
+    )
+
+
+def test_jax_derivatives_across_stretches_under_vmap_scan_and_forward_mode(on_jax):
+    def end(rate):
+        layer, y = on_jax.api.SILVAImplicitDAEStep(), on_jax.array([[1.0]])
+        # Stretches of ten steps.
+        path = layer.integrate(y, None, [0, 9], lambda y, z: -rate * y * y, rtol=1e-7, max_steps=100)
+        return path.differential[-1, 0, 0]
+
+    def scanned(rate):
+        return jax.lax.scan(lambda total, _: (total + end(rate) / 2, None), 0.0, length=2)[0]
+
+    rates = on_jax.array([1.0, 0.5])
+    assert_allclose(jax.jit(jax.vmap(jax.grad(end)))(rates), -9 / (1 + 9 * rates) ** 2, rtol=1e-6)
+    assert_allclose(jax.jit(jax.jacfwd(jax.grad(scanned)))(1.0), 162 / 1000, rtol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["integrate", "rollout"])
+def test_a_long_torch_gradient_takes_its_steps_again_with_the_tensors_that_it_was_given(
+    on_torch, method, monkeypatch
+):
+    monkeypatch.setattr("silva_bench.constructions.marching.LONG_ROLLOUT", 4)
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rate, self.gain = torch.nn.Parameter(on_torch.array(5.0)), 1.0
+
+        def forward(self, y):
+            layer, dynamics = (
+                on_torch.api.SILVAImplicitDAEStep("radau-iia-3"),
+                lambda y, z: -self.gain * self.rate * y * y,
+            )
+            if method == "rollout":
+                return layer.rollout(y, None, np.linspace(0, 1, 21), dynamics).differential[-1].sum()
+            return layer.integrate(y, None, [0, 1], dynamics, max_steps=49).differential[-1].sum()
+
+    model, rate, y = Model(), on_torch.array(1.0).requires_grad_(), on_torch.array([[1.0]])
+    end = torch.func.functional_call(model, {"rate": rate}, y)
+    (slope,) = torch.autograd.grad(end, rate, create_graph=True)
+    assert_allclose([slope.item(), torch.autograd.grad(slope, rate)[0]], [-0.25, 0.25], rtol=1e-5)
+    end, model.gain = model(y / 4), 2.0
+    with pytest.raises(InputError, match="changed since"):
+        end.backward()
