@@ -4,7 +4,7 @@ import math
 import signal
 import traceback
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -39,6 +39,9 @@ GOALS = {
     "float64": Goal(1e-6, (1e-9, 1e-11), near_miss=1e-4),
     "float32": Goal(1e-3, (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5), near_miss=0.3),
 }
+
+# A step's tolerance says little about the error at the end, which can lie a hundred times above or below.
+STEP_TOLERANCES = tuple(10.0**-digits for digits in range(3, 12))
 
 
 @dataclass
@@ -104,7 +107,10 @@ class Search:
     def in_mode(self, subject: Subject, mode: str) -> Attempt:
         goal = GOALS[self.dtype]
         # The float64 goal is a thousand times the first tolerance: a strict subject that misses it is wrong.
-        for tol in goal.tolerances[:1] if subject.strict and self.dtype == "float64" else goal.tolerances:
+        tolerances = goal.tolerances[:1] if subject.strict and self.dtype == "float64" else goal.tolerances
+        if self.cell.construction == "ode" and self.dtype == "float64":
+            goal, tolerances = replace(goal, near_miss=GOALS["float32"].near_miss), STEP_TOLERANCES
+        for tol in tolerances:
             best = self.to_beat
             found = attempt(SubjectExperiment(subject, self.cell, mode, self.dtype, self.device, tol), best)
             self.attempts.append(found)

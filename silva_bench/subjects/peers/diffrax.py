@@ -1,5 +1,6 @@
 """diffrax: an explicit solver under each adjoint, an implicit solver, and fixed steps."""
 
+from functools import partial
 from typing import Any
 
 import diffrax
@@ -14,6 +15,17 @@ from silva_bench.subjects.modes import (
     STIFF,
     SUBLINEAR_MEMORY,
 )
+from silva_bench.subjects.peers.tuning import Choices, Difficulty, tuned_modes
+
+# Enough that a backward pass seldom takes a step again.
+CHECKPOINTS = 2048
+# Its documentation suggests the second pair for stiff problems.
+GAINS = {"i": {}, "pi": {"pcoeff": 0.3, "icoeff": 0.4}}
+OPTIONS: Choices = {
+    "solver": ("Kvaerno5", "Kvaerno4", "Kvaerno3", "Tsit5"),
+    "steps": ("clipped", "free"),
+    "gains": tuple(GAINS),
+}
 
 
 def ode_solve(
@@ -24,19 +36,20 @@ def ode_solve(
     *,
     tol: float,
     max_iter: int,
-    solver: Any = diffrax.Tsit5,
+    solver: str = "Tsit5",
     adjoint: Any = diffrax.RecursiveCheckpointAdjoint,
     steps: str = "free",
+    gains: str = "i",
 ) -> Any:
     """`steps` are "free", or adaptive but "clipped" to the output times, or "fixed" to them."""
-    controller: Any = diffrax.PIDController(rtol=tol, atol=tol)
+    controller: Any = diffrax.PIDController(rtol=tol, atol=tol, **GAINS[gains])
     if steps == "clipped":
         controller = diffrax.ClipStepSizeController(controller, step_ts=jax.lax.stop_gradient(times))
     elif steps == "fixed":
         controller, max_iter = diffrax.StepTo(times), len(times)
     states = diffrax.diffeqsolve(
         diffrax.ODETerm(lambda t, y, params: dynamics(params, t, y)),
-        solver(),
+        getattr(diffrax, solver)(),
         times[0],
         times[-1],
         None,
@@ -49,6 +62,10 @@ def ode_solve(
     ).ys
     # Fixed steps have no error estimate, so NaN in the states is their only report.
     return (states, jnp.isfinite(states).all()) if steps == "fixed" else states
+
+
+def choices(function: str, cell: Difficulty) -> Choices:
+    return OPTIONS
 
 
 SUBJECT = subject(
@@ -65,12 +82,9 @@ SUBJECT = subject(
             "tsit5-direct": {"adjoint": diffrax.DirectAdjoint},
             "tsit5-forward": Mode({"adjoint": diffrax.ForwardMode}, traits=[FORWARD_MODE_ONLY]),
             # Between its steps it interpolates at third order only.
-            "kvaerno5": Mode(
-                {"solver": diffrax.Kvaerno5, "steps": "clipped"}, traits=[STIFF, SUBLINEAR_MEMORY]
-            ),
-            "heun-fixed": Mode(
-                {"solver": diffrax.Heun, "steps": "fixed"}, order=2, traits=[SUBLINEAR_MEMORY]
-            ),
+            "kvaerno5": Mode({"solver": "Kvaerno5", "steps": "clipped"}, traits=[STIFF, SUBLINEAR_MEMORY]),
+            "heun-fixed": Mode({"solver": "Heun", "steps": "fixed"}, order=2, traits=[SUBLINEAR_MEMORY]),
+            **tuned_modes({"adjoint": partial(diffrax.RecursiveCheckpointAdjoint, CHECKPOINTS)}, **OPTIONS),
         }
     },
 )
