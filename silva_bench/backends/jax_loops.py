@@ -2,17 +2,21 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
 from jax import lax
 
 from silva_bench.backends.base import Array
+from silva_bench.backends.jax_kernels import together
 
 T = TypeVar("T")
 
 shards_diverge = ContextVar("shards_diverge", default=False)
 """Whether the code being traced may run on only some shards, which then must not wait for the others."""
+_in_while_loop = ContextVar("in_while_loop", default=False)
+"""Such code is never differentiated in reverse, so `together` can merge its kernels."""
 
 
 def manual_axes() -> frozenset[str]:
@@ -59,7 +63,14 @@ def _traced(build: Callable[[Callable[[Any], Any]], T], operands: Any, diverges:
 
 
 def while_loop(condition: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
-    return _traced(lambda unify: lax.while_loop(condition, lambda at: unify(body(at)), unify(state)), state)
+    def build(unify: Callable[[Any], Any]) -> T:
+        token = _in_while_loop.set(True)
+        try:
+            return lax.while_loop(condition, lambda at: together(unify(body(at)), at), together(unify(state)))
+        finally:
+            _in_while_loop.reset(token)
+
+    return _traced(build, state)
 
 
 def repeat(count: Array, body: Callable[[T], T], state: T) -> T:
@@ -69,8 +80,12 @@ def repeat(count: Array, body: Callable[[T], T], state: T) -> T:
 
 
 def cond(predicate: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    def branch(unify: Callable[[Any], Any], compute: Callable[[], T]) -> T:
+        return together(unify(compute())) if _in_while_loop.get() else unify(compute())
+
     return _traced(
-        lambda unify: lax.cond(predicate, lambda: unify(if_true()), lambda: unify(if_false())), predicate
+        lambda unify: lax.cond(predicate, partial(branch, unify, if_true), partial(branch, unify, if_false)),
+        predicate,
     )
 
 

@@ -44,7 +44,7 @@ class Anderson(Method):
         be, control = self.system.be, self.system.be.control
         image, slot = state.x + self.damping * state.residual, control.maximum(memory.slot, 0)
         unit = column(be, (memory.slot >= 0) / memory.norm, image)
-        noise = column(be, self.system.eps * self.system.norm(image) / (2 * memory.norm), image)
+        noise = self.system.eps * self.system.norm(image) / (2 * memory.norm)
         basis, _, _ = extend(
             be,
             memory.basis,

@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 from silva_bench.backends import Array, Backend
 from silva_bench.solvers.criteria import epsilon
+from silva_bench.solvers.driver import column
+
+DEPENDENT = 16
+"""In units of eps: a direction that keeps less of its length than this lay in the basis already."""
 
 
 class Basis(NamedTuple):
@@ -22,15 +26,17 @@ def extend(
 
     A direction that is left no longer than `noise`, or is not finite, is stored as zero.
     """
-    xp = be.xp
-    before = xp.linalg.vector_norm(direction, axis=1, keepdims=True)
+    before = direction
     for _ in range(passes):
         overlap = be.project(basis.directions, direction, slot)
         direction = direction - be.combine(basis.directions, overlap)
         step = step - be.combine(basis.steps, overlap)
-    length = xp.linalg.vector_norm(direction, axis=1, keepdims=True)
-    usable = length > noise + 16 * epsilon(be, direction) * before
-    direction, step = xp.where(usable, direction / length, 0), xp.where(usable, step / length, 0)
+    length, earlier_length = map(be.control.sqrt, be.along_rows(squares=[direction, before]))
+    usable = length > noise + DEPENDENT * epsilon(be, direction) * earlier_length
+    direction, step = (
+        be.select(usable, part / column(be, length, part), be.xp.zeros_like(part))
+        for part in (direction, step)
+    )
     return (
         Basis(be.store(basis.directions, slot, direction), be.store(basis.steps, slot, step)),
         direction,

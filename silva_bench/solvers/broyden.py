@@ -6,6 +6,7 @@ It steps by H r, and after a step s that lowers the residual by y it adds (s - H
 from typing import NamedTuple
 
 from silva_bench.backends import Array, Backend
+from silva_bench.solvers.basis import DEPENDENT
 from silva_bench.solvers.driver import Method, State, column
 from silva_bench.solvers.stopping import FixedPoint
 
@@ -24,7 +25,7 @@ class Inverse(NamedTuple):
 
     def apply(self, be: Backend, vector: Array, transposed: bool = False) -> Array:
         left, right = (self.right, self.left) if transposed else (self.left, self.right)
-        weights = be.project(right, vector, self.rank.max())
+        weights = be.project(right, vector, be.across_rows(maxima=[self.rank])[0])
         live = be.control.arange(len(weights))[:, None] < self.rank
         return vector + be.combine(left, weights * be.constant(live, weights))
 
@@ -54,9 +55,9 @@ class Broyden(Method):
         moved = state.x - memory.x
         unit = column(be, 1 / self.system.norm(moved), moved)
         moved, predicted = moved * unit, base.apply(be, (memory.residual - state.residual) * unit)
-        curvature = xp.sum(moved * predicted, axis=1, keepdims=True)
-        usable = kept & (be.to_control(abs(curvature[:, 0])) > 16 * self.system.eps)
-        pair = (moved - predicted) / curvature, base.apply(be, moved, transposed=True)
+        (curvature,) = be.along_rows(sums=[moved * predicted])
+        usable = kept & (abs(curvature) > DEPENDENT * self.system.eps)
+        pair = (moved - predicted) / column(be, curvature, moved), base.apply(be, moved, transposed=True)
         # Finished rows keep their factors, which SHINE reuses.
         left, right = (
             be.store(
@@ -76,6 +77,6 @@ class Broyden(Method):
         wild = ~(state.norm <= TOLERATED_GROWTH * memory.norm) & (memory.inverse.rank > 0)
         inverse = self._update(state, memory, ~wild)
         x, residual = be.select(wild, memory.x, state.x), be.select(wild, memory.residual, state.residual)
-        slot = control.where((wild & state.active).all(), 0, (memory.slot + 1) % self.history)
+        slot = be.any_row(~(wild & state.active)) * ((memory.slot + 1) % self.history)
         memory = Memory(inverse, slot, x, residual, control.where(wild, memory.norm, state.norm))
         return x + self.damping * inverse.apply(be, residual), memory, 1

@@ -4,9 +4,8 @@ from typing import Any
 
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.errors import InputError
-from silva_bench.solvers.criteria import Linear
 from silva_bench.solvers.driver import Method, State
-from silva_bench.solvers.gmres import solve_linear
+from silva_bench.solvers.linear import Linear
 from silva_bench.solvers.status import Outcome
 
 MAX_DENSE_ENTRIES = 2**29
@@ -53,4 +52,4 @@ class Refinement(Method):
 def solve_dense(be: Backend, product: Map, rhs: Array, tol: float | None) -> tuple[Array, Outcome]:
     """Solve `product(x) = rhs` in each row."""
     system = Linear(be, product, rhs, tol)
-    return solve_linear(system, Refinement(system), MAX_REFINEMENTS)
+    return system.solve(Refinement(system), MAX_REFINEMENTS)

@@ -1,13 +1,13 @@
 """Fixed points by solver name, and the linear systems `x = rhs + J x` that their derivatives need."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.solvers.anderson import Anderson
 from silva_bench.solvers.auto import fixed_point as auto
 from silva_bench.solvers.broyden import Broyden, Inverse
 from silva_bench.solvers.dense import solve_dense
-from silva_bench.solvers.driver import Method
+from silva_bench.solvers.driver import Method, State, iterate
 from silva_bench.solvers.gmres import gmres
 from silva_bench.solvers.newton import DenseNewton, KrylovNewton
 from silva_bench.solvers.options import Options
@@ -15,7 +15,7 @@ from silva_bench.solvers.picard import Picard
 from silva_bench.solvers.resolvent import Resolvent
 from silva_bench.solvers.status import Outcome
 from silva_bench.solvers.stopping import FixedPoint
-from silva_bench.solvers.warm_start import iterate_from_start, judge
+from silva_bench.solvers.warm_start import from_start, judge
 
 
 class Hints(NamedTuple):
@@ -39,15 +39,21 @@ def _method(system: FixedPoint, options: Options) -> Method:
     return Picard(options.damping)
 
 
+def _iterate(system: FixedPoint, method: Method) -> tuple[State, Any]:
+    first, advance = from_start(system)
+    return iterate(system, method, first, system.options.max_iter, advance)
+
+
 def solve_fixed_point(be: Backend, f: Map, start: Array, options: Options) -> tuple[Array, Outcome, Hints]:
     f = be.specialize(f, start)
-    system = FixedPoint(be, f, start, f(start), options)
     if options.solver == "auto":
-        state, plain_failed = auto.solve_nonlinear(system, options)
+        system = FixedPoint(be, f, start, f(start), auto.tuned(options))
+        state, plain_failed = auto.solve_nonlinear(system)
         return *system.answer(state), Hints(plain_failed=plain_failed)
-    system.accelerated = options.solver != "picard"
-    state, memory = iterate_from_start(system, _method(system, options), options.max_iter)
-    if system.accelerated:
+    system = FixedPoint(be, f, start, f(start), options)
+    method = _method(system, options)
+    state, memory = _iterate(system, method)
+    if method.accelerated:
         state = system.refuse_plateaus(state, state.converged)
     return *system.answer(state), Hints(memory.inverse if options.solver == "broyden" else None)
 
@@ -60,10 +66,12 @@ def solve_resolvent(
         return solve_dense(be, lambda v: v - product(v), rhs, options.tol)
     if options.solver == "gmres":
         return gmres(be, lambda v: v - product(v), rhs, options.tol, options.max_iter, options.restart)
-    system = Resolvent(be, be.specialize(product, rhs), rhs, options)
+    product = be.specialize(product, rhs)
     if options.solver == "auto":
-        return system.answer(auto.solve_linear(system, options, hints.plain_failed))
-    return system.answer(iterate_from_start(system, Picard(), options.max_iter)[0])
+        system = Resolvent(be, product, rhs, auto.tuned(options))
+        return system.answer(auto.solve_linear(system, hints.plain_failed))
+    system = Resolvent(be, product, rhs, options)
+    return system.answer(_iterate(system, Picard())[0])
 
 
 def judge_fixed_point(be: Backend, f: Map, start: Array, x: Array, options: Options) -> Outcome:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.solvers.basis import Basis, empty_basis, extend
-from silva_bench.solvers.criteria import Linear, ScaledNorm
-from silva_bench.solvers.driver import REQUIRED_FALL, Method, State, begin, column, iterate
+from silva_bench.solvers.criteria import ScaledNorm, epsilon
+from silva_bench.solvers.driver import REQUIRED_FALL, Method, State, column
+from silva_bench.solvers.linear import Linear
 from silva_bench.solvers.status import Outcome
 
 PROGRESS = 0.9
@@ -26,59 +27,45 @@ class Cycle(NamedTuple):
 
 
 class Gmres(Method):
+    """Each step is one cycle on the residual of `product(x) = rhs`."""
+
     floor_patience = 0
 
-    def __init__(self, system: Linear, restart: int, preconditioner: Map | None) -> None:
-        self.system, self.preconditioner = system, preconditioner or (lambda vector: vector)
-        self.slots = min(restart, system.rhs.shape[1])
-        self.patience = 3 * self.slots
+    def __init__(self, be: Backend, product: Map, slots: int, preconditioner: Map | None = None) -> None:
+        self.be, self.product, self.slots = be, product, slots
+        self.preconditioner = preconditioner or (lambda vector: vector)
+        self.patience = 3 * slots
 
     def step(self, state: State, memory: Any, budget: Array) -> tuple[Array, Any, Array]:
-        be, xp = self.system.be, self.system.be.xp
+        be, xp, control = self.be, self.be.xp, self.be.control
         # The cycle works on a unit residual, and aims a little low because its own estimate drifts.
-        goal = column(
-            be, be.control.clip(0.5 / state.error_ratio, self.system.eps, 0.9 * REQUIRED_FALL), state.x
-        )
-        zero = xp.zeros_like(state.x)
-        length = column(be, self.system.norm(state.residual), state.x)
-        residual = be.select(state.active, state.residual / length, zero)
+        goal = control.clip(0.5 / state.error_ratio, epsilon(be, state.x), 0.9 * REQUIRED_FALL)
+        zero, length = xp.zeros_like(state.x), ScaledNorm(be, state.residual)(state.residual)
+        working = state.active & (length > 0)
+        residual = be.select(working, state.residual / column(be, length, zero), zero)
 
         def unfinished(cycle: Cycle) -> Array:
-            return (cycle.slot < be.control.minimum(self.slots, budget)) & be.to_control(
-                xp.any(cycle.norm > goal)
-            )
+            return be.any_row((cycle.norm > goal) & (cycle.slot < control.minimum(self.slots, budget)))
 
         def advance(cycle: Cycle) -> Cycle:
             step = self.preconditioner(cycle.search)
-            image = self.system.product(step)
+            image = self.product(step)
             unit = ScaledNorm(be, image).inverse_unit
             basis, direction, step = extend(be, cycle.basis, cycle.slot, image * unit, step * unit, passes=2)
-            weight = xp.where(cycle.norm > goal, xp.sum(direction * cycle.residual, axis=1, keepdims=True), 0)
+            overlap = be.along_rows(sums=[direction * cycle.residual])[0]
+            weight = column(be, control.where(cycle.norm > goal, overlap, 0), zero)
             residual = cycle.residual - weight * direction
-            norm = xp.linalg.vector_norm(residual, axis=1, keepdims=True)
+            norm = control.sqrt(be.along_rows(squares=[residual])[0])
             # A residual that barely moved is nearly in the span already; the new direction is not.
-            search = xp.where((norm < PROGRESS * cycle.norm) & (norm > 0), residual / norm, direction)
+            moved = (norm < PROGRESS * cycle.norm) & (norm > 0)
+            search = be.select(moved, residual / column(be, norm, zero), direction)
             return Cycle(basis, cycle.slot + 1, cycle.correction + weight * step, residual, norm, search)
 
-        norm = column(be, state.active, state.x)
-        first = Cycle(empty_basis(be, self.slots, zero), 0 * state.spent, zero, residual, norm, residual)
-        last = be.while_loop(unfinished, advance, first)
-        return (
-            state.x + last.correction * length,
-            memory,
-            be.control.maximum(last.slot, 1),
+        basis, norm = empty_basis(be, self.slots, zero), working.astype(length.dtype)
+        last = be.while_loop(
+            unfinished, advance, Cycle(basis, 0 * state.spent, zero, residual, norm, residual)
         )
-
-
-def solve_linear(system: Linear, method: Method, max_iter: int, guess: Array = None) -> tuple[Array, Outcome]:
-    be = system.be
-    if guess is None:
-        x, residual = be.xp.zeros_like(system.rhs), system.rhs
-        statistics = system.statistics(system.scale, 0 * system.scale)
-    else:
-        x, (residual, statistics) = guess, system.evaluate(guess)
-    state, _ = iterate(system, method, begin(be, x, residual, statistics, system.scale), max_iter)
-    return state.answer
+        return state.x + last.correction * column(be, length, zero), memory, control.maximum(last.slot, 1)
 
 
 def gmres(
@@ -92,5 +79,5 @@ def gmres(
     guess: Array = None,
 ) -> tuple[Array, Outcome]:
     """Solve `product(x) = rhs` in each row."""
-    system = Linear(be, product, rhs, tol)
-    return solve_linear(system, Gmres(system, restart, preconditioner), max_iter, guess)
+    method = Gmres(be, product, min(restart, rhs.shape[1]), preconditioner)
+    return Linear(be, product, rhs, tol).solve(method, max_iter, guess)

@@ -114,7 +114,7 @@ class DenseNewton(Newton):
                 be.select(stale, *pair) for pair in zip(be.lu_factor(matrices), base.factors, strict=True)
             )
 
-        factors: Any = be.cond(stale.any(), refresh, lambda: base.factors)
+        factors: Any = be.cond(be.any_row(stale), refresh, lambda: base.factors)
         step = be.lu_solve(factors, base.residual)
         # Singular factors must not end the solve while a fresh Jacobian may still serve.
         return be.xp.where(be.xp.isfinite(step), step, 0), stale, factors

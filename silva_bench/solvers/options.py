@@ -17,3 +17,5 @@ class Options:
     damping: float = 1.0
     history: int | None = None
     restart: int = 30
+    probes_wait: int = 0
+    """Iterations for which a row whose norm passes goes on with the others, if theirs does not."""

@@ -7,6 +7,8 @@ from silva_bench.solvers.driver import Method, State
 
 
 class Picard(Method):
+    accelerated = False
+
     def __init__(self, damping: float = 1.0) -> None:
         self.damping = damping
 

@@ -1,5 +1,6 @@
 """Whether the rows of a state are separate problems, and sums over whatever one problem is."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,24 +10,23 @@ from silva_bench.solvers.criteria import STALLED_FLOOR, epsilon, irregular
 
 
 class Rows(NamedTuple):
-    """Each method takes control values for every row, and gives coupled rows their common value."""
-
     be: Backend
     coupled: Array = False
 
-    def sum(self, values: Array) -> Array:
-        if self.coupled is False:
-            return values
-        return self.be.control.where(self.coupled, values.sum(axis=0), values)
+    def reduce(
+        self, sums: Sequence[Array] = (), maxima: Sequence[Array] = (), squares: Sequence[Array] = ()
+    ) -> tuple[Array, ...]:
+        """`Backend.along_rows`, in which coupled rows all get the value for the whole state."""
+        each = self.be.along_rows(sums, maxima, squares)
+        summed = len(squares) + len(sums)
+        return self.shared(each[:summed], each[summed:])
 
-    def max(self, values: Array) -> Array:
-        return values if self.coupled is False else self.be.control.where(self.coupled, values.max(), values)
-
-    def norm(self, norms: Array) -> Array:
+    def shared(self, sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> tuple[Array, ...]:
+        """The same for control values."""
         if self.coupled is False:
-            return norms
-        unit = self.be.control.where(norms.max() > 0, norms.max(), 1)
-        return self.be.control.where(self.coupled, unit * ((norms / unit) ** 2).sum() ** 0.5, norms)
+            return *sums, *maxima
+        pairs = zip(self.be.across_rows(sums, maxima), (*sums, *maxima), strict=True)
+        return tuple(self.be.control.where(self.coupled, *pair) for pair in pairs)
 
 
 def detect_coupling(be: Backend, f: Map, x: Array, image: Array, elsewhere: Array) -> Rows:
@@ -36,5 +36,5 @@ def detect_coupling(be: Backend, f: Map, x: Array, image: Array, elsewhere: Arra
     """
     moved = be.control.asarray(np.concatenate([[True, False], irregular(len(x))[2:] > 0]))
     change = abs(f(be.select(moved, elsewhere, x)) - image) - STALLED_FLOOR * epsilon(be, x) * abs(image)
-    coupled = (~moved & (be.to_control(be.xp.max(change, axis=1)) > 0)).any()
+    coupled = be.any_row(~moved & (be.along_rows(maxima=[change])[0] > 0))
     return Rows(be, False if coupled is np.False_ else coupled)

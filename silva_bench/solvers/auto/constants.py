@@ -34,6 +34,8 @@ SPARE_SHARE = 0.7
 """It takes over if plain steps would use more than this share of them: their early rate is too hopeful."""
 PERIODIC = 1e-3
 """A row is on a periodic orbit if a whole cycle moves it by less than this share of one step."""
+RESCUE_RUN = 100
+"""A run of Anderson or Broyden ends by this many steps, so that one hard row does not hold up the others."""
 RESCUE_HISTORY = 10
 """Broyden's memory as a last resort. JAX reserves it in every solve, so it is kept to a cycle's size."""
 RESCUE_RESTART = 20

@@ -10,6 +10,7 @@ import numpy as np
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.solvers.auto.constants import DIFFERENCES, MISPREDICTION, PROMISED_FALL
 from silva_bench.solvers.driver import State, column
+from silva_bench.solvers.estimates import for_each
 from silva_bench.solvers.stopping import FixedPoint
 
 TRIAL_STRIDES = 2
@@ -17,28 +18,36 @@ TRIAL_STRIDES = 2
 
 def _is_stable(be: Backend, polynomial: Array) -> Array:
     """The Schur-Cohn test, for each row of coefficients in rising order."""
-    stable = True
-    for _ in range(polynomial.shape[1] - 1):
-        reflection = polynomial[:, :1] / polynomial[:, -1:]
-        stable = stable & (abs(reflection[:, 0]) < 1)
-        polynomial = (polynomial - reflection * polynomial[:, ::-1])[:, 1:]
-    return stable
+    control = be.control
+
+    def lower_degree(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        rising, falling, stable = carry
+        reflection = rising[:, :1] / falling[:, :1]
+        reduced = (rising - reflection * falling)[:, 1:]
+        padded = control.concatenate([reduced, 0 * reflection], axis=1)
+        return padded, falling - reflection * rising, stable & (abs(reflection[:, 0]) < 1)
+
+    return be.repeat(DIFFERENCES - 1, lower_degree, (polynomial, polynomial[:, ::-1], polynomial[:, -1] > 0))[
+        2
+    ]
 
 
 def _minimal_polynomial(be: Backend, gram: Array, noise: Array) -> Array:
     """The ridge, at the level of the differences' rounding, keeps the spare roots inside the disc."""
     control, eps = be.control, be.control.finfo(gram.dtype).eps
-    usable = control.isfinite(gram).all(axis=(1, 2)) & control.isfinite(noise)
-    gram = control.where(usable[:, None, None], gram, 0)
-    ridge = control.where(usable, noise**2, 1) + DIFFERENCES * eps * gram.trace(axis1=1, axis2=2) + eps**4
-    matrix = gram[:, :-1, :-1] + ridge[:, None, None] * control.eye(DIFFERENCES - 1, dtype=gram.dtype)
-    lower = be.per_matrix(control.linalg.solve, matrix, -gram[:, :-1, -1:])[..., 0]
+    ridge = noise**2 + DIFFERENCES * eps * gram.trace(axis1=1, axis2=2) + eps**4
+    usable = control.isfinite(ridge)[:, None, None]
+    matrix = control.where(
+        usable,
+        gram + ridge[:, None, None] * control.eye(DIFFERENCES, dtype=gram.dtype),
+        control.eye(DIFFERENCES, dtype=gram.dtype),
+    )
+    lower = be.solve_definite(matrix[:, :-1, :-1], -matrix[:, :-1, -1])
     return control.concatenate([lower, control.ones_like(lower[:, :1])], axis=1)
 
 
-def _size(system: FixedPoint, weighted: Array) -> Array:
-    be = system.be
-    return system.rows.norm(be.to_control(be.xp.linalg.vector_norm(weighted, axis=1)))
+def _sizes(system: FixedPoint, *weighted: Array) -> list[Array]:
+    return [system.be.control.sqrt(square) for square in system.rows.reduce(squares=weighted)]
 
 
 def _weights(system: FixedPoint, state: State) -> tuple[Array, Array]:
@@ -47,21 +56,21 @@ def _weights(system: FixedPoint, state: State) -> tuple[Array, Array]:
     Once only small entries are wrong, each counts by its own terms, or the others' rounding would hide it.
     """
     be, size = system.be, state.rounding / system.eps
-    even = be.xp.broadcast_to(1 / column(be, be.control.maximum(size, state.norm), state.x), state.x.shape)
-    rounding = system.eps * size / be.control.maximum(size, state.norm)
+    unit = 1 / be.control.maximum(size, state.norm)
+    even, rounding = be.xp.broadcast_to(column(be, unit, state.x), state.x.shape), state.rounding * unit
     if not system.by_entry:
         return even, rounding
-    uneven = state.active & system.is_small(state.norm, size) & (state.spent >= system.probes_wait)
+    uneven = (
+        state.active & (state.norm <= system.passable(size)) & (state.spent >= system.options.probes_wait)
+    )
 
     def by_terms() -> tuple[Array, Array]:
-        weights = be.select(uneven, 1 / system.terms(state.x, state.residual, state.spent), even)
-        return weights, be.control.where(
-            uneven,
-            system.eps * _size(system, weights * state.x),
-            rounding,
+        weights = be.select(
+            uneven, 1 / system.entries.terms(state.x, state.residual, state.spent).total, even
         )
+        return weights, be.control.where(uneven, system.eps * _sizes(system, weights * state.x)[0], rounding)
 
-    return be.cond(uneven.any(), by_terms, lambda: (even, rounding))
+    return be.cond(be.any_row(uneven), by_terms, lambda: (even, rounding))
 
 
 def cycle(system: FixedPoint, step: Map, state: State, stride: Array) -> tuple[Array, Array]:
@@ -75,7 +84,7 @@ def cycle(system: FixedPoint, step: Map, state: State, stride: Array) -> tuple[A
     last, (differences,) = be.scan(one_stride, state.x, (np.arange(DIFFERENCES),))
     weights, rounding = _weights(system, state)
     scaled = xp.permute_dims(differences * weights, (1, 0, 2))
-    gram = system.rows.sum(be.to_control(scaled @ scaled.mT))
+    (gram,) = system.rows.shared(sums=[be.to_control(scaled @ scaled.mT)])
     polynomial = _minimal_polynomial(be, gram, rounding * stride.astype(gram.dtype))
     mixture = polynomial / polynomial.sum(axis=1, keepdims=True)
     promised = abs((gram * mixture[:, :, None] * mixture[:, None]).sum(axis=(1, 2))) ** 0.5
@@ -85,19 +94,17 @@ def cycle(system: FixedPoint, step: Map, state: State, stride: Array) -> tuple[A
     if not system.has_one_root:
         tried = tried & _is_stable(be, polynomial)
 
-    def extrapolate() -> Array:
+    def extrapolate() -> tuple[Array, Array]:
         behind = control.where(tried[:, None], control.cumsum(mixture, axis=1) - mixture, 0)
         limit = be.select(tried, last - be.combine(differences, be.constant(behind.T, last)), last)
         if system.has_one_root:
-            return limit
+            return limit, stride * DIFFERENCES
         # The map must prove linear on the way: at the end, and halfway, where a plateau would show.
         points = xp.stack([limit, (limit + last - differences[-1]) / 2])
-        _, (moves,) = be.scan(lambda _, x: (None, one_stride(x[0], x)[1]), None, (points,))
-        found, bend = (
-            _size(system, move * weights) for move in (moves[0], moves[1] - (moves[0] + differences[-1]) / 2)
-        )
+        moves = for_each(be, lambda x: be.repeat(stride, step, x) - x, points)
+        bent = moves[1] - (moves[0] + differences[-1]) / 2
+        found, bend = _sizes(system, moves[0] * weights, bent * weights)
         holds = control.maximum(found - promised, bend) <= MISPREDICTION * plain
-        return be.select(tried & holds, limit + moves[0], last)
+        return be.select(tried & holds, limit + moves[0], last), stride * (DIFFERENCES + TRIAL_STRIDES)
 
-    strides = DIFFERENCES + tried.any().astype("int32") * (0 if system.has_one_root else TRIAL_STRIDES)
-    return be.cond(tried.any(), extrapolate, lambda: last), stride * strides
+    return be.cond(be.any_row(tried), extrapolate, lambda: (last, stride * DIFFERENCES))

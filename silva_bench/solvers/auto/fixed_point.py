@@ -1,131 +1,151 @@
-"""`solver="auto"`: plain iteration, so that the answer is its limit, then other methods where it has none."""
+"""The default solver: plain iteration, and then other methods, in turn, for the rows that it gives up.
 
-from typing import Any
+All turns run in one loop, so that the stopping rule is compiled once.
+"""
 
-from silva_bench.backends import Array
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from silva_bench.backends import Array, Backend
 from silva_bench.solvers.anderson import Anderson
 from silva_bench.solvers.auto import constants
 from silva_bench.solvers.auto.plain import PlainIteration
+from silva_bench.solvers.auto.rescue import Move, krylov_cycle, run
 from silva_bench.solvers.broyden import Broyden
 from silva_bench.solvers.driver import Method, State, iterate
-from silva_bench.solvers.gmres import gmres
+from silva_bench.solvers.gmres import Gmres
 from silva_bench.solvers.options import Options
 from silva_bench.solvers.resolvent import Resolvent
 from silva_bench.solvers.status import MAX_ITER, NON_FINITE, STALLED
 from silva_bench.solvers.stopping import FixedPoint
-from silva_bench.solvers.warm_start import iterate_from_start
+from silva_bench.solvers.warm_start import from_start
 
 
-class _Either(Method):
-    """One of two methods, chosen at run time, so that they share one compiled loop."""
+class _Rescue(NamedTuple):
+    """Methods of equal patience, and `move(system, method, state, budget, limit)`, which runs one."""
 
-    def __init__(
-        self, system: FixedPoint, first: Method, second: Method, use_second: Array, limit: Array
-    ) -> None:
-        """`limit` holds the iterations at which each row is given up."""
-        self.be, self.first, self.second, self.use_second = system.be, first, second, use_second
-        self.limit = limit
+    methods: Sequence[Method]
+    move: Callable[..., Move]
 
-    def start(self, state: State) -> tuple[Any, Any]:
-        return self.first.start(state), self.second.start(state)
 
-    def step(self, state: State, memory: tuple[Any, Any], budget: Array) -> tuple[Array, Any, Array]:
-        def first() -> tuple[Array, Any]:
-            x, kept, _ = self.first.step(state, memory[0], budget)
-            return x, (kept, memory[1])
+def _switch(be: Backend, index: Array, branches: Sequence[Callable[[], Any]]) -> Any:
+    first, *others = branches
+    return be.cond(index == 0, first, partial(_switch, be, index - 1, others)) if others else first()
 
-        def second() -> tuple[Array, Any]:
-            x, kept, _ = self.second.step(state, memory[1], budget)
-            return x, (memory[0], kept)
 
-        return *self.be.cond(self.use_second, second, first), 1
+class _Turn(Method):
+    """Plain iteration in turn 0, then each method of the rescue. `limit` ends each row's turn."""
+
+    def __init__(self, plain: PlainIteration, rescue: _Rescue, turn: Array, limit: Array) -> None:
+        self.plain, self.rescue, self.turn, self.limit = plain, rescue, turn, limit
+        self.be, self.accelerated, other = plain.system.be, turn > 0, rescue.methods[0]
+        self.patience = self.be.control.where(self.accelerated, other.patience, plain.patience)
+        self.floor_patience = self.be.control.where(
+            self.accelerated, other.floor_patience, plain.floor_patience
+        )
+
+    def start(self, state: State) -> Any:
+        return self.plain.start(state)
+
+    def move(self, state: State, memory: Any, budget: Array) -> tuple[State, Array, Any, Array]:
+        def by(method: Method) -> tuple[State, Array, Any, Array]:
+            earlier, proposal, count = self.rescue.move(self.plain.system, method, state, budget, self.limit)
+            return earlier, proposal, memory, count
+
+        rescues = [partial(by, method) for method in self.rescue.methods]
+        return _switch(self.be, self.turn, [partial(self.plain.move, state, memory, budget), *rescues])
 
     def abandons(self, before: State, after: State) -> Array:
-        return after.iterations >= self.limit
-
-
-def _plain(system: FixedPoint, options: Options, patience: Array) -> State:
-    patience = system.be.control.minimum(patience, max(options.max_iter // 3, constants.FIRST_STEPS))
-    if options.max_iter >= constants.PROBES_WAIT * (constants.GROWTH + 2):
-        system.probes_wait = constants.PROBES_WAIT
-    return iterate_from_start(system, PlainIteration(system, options, patience), options.max_iter)[0]
+        return self.be.cond(
+            self.accelerated,
+            lambda: after.iterations >= self.limit,
+            partial(self.plain.abandons, before, after),
+        )
 
 
 def _given_up(system: FixedPoint, state: State) -> Array:
     failed = (state.status == STALLED) | (state.status == NON_FINITE)
-    return failed & system.be.control.isfinite(system.first_norm)
+    return (
+        failed & system.be.control.isfinite(system.first_norm) & (state.iterations < system.options.max_iter)
+    )
 
 
-def _merge(system: FixedPoint, rows: Array, chosen: State, otherwise: State) -> State:
-    be = system.be
+def _merge(be: Backend, rows: Array, chosen: State, otherwise: State) -> State:
     arrays = (be.select(rows, *pair) for pair in zip(chosen[:2], otherwise[:2], strict=True))
     controls = (be.control.where(rows, *pair) for pair in zip(chosen[2:-1], otherwise[2:-1], strict=True))
     return State(*arrays, *controls, otherwise.spent)  # type: ignore[call-arg]
 
 
-def _rescue(system: FixedPoint, options: Options, state: State, turn: Array) -> State:
-    """Give the rows that were given up to Anderson, with half of what each has left, or then to Broyden."""
-    control = system.be.control
-    left = options.max_iter - state.iterations
-    given_up = _given_up(system, state) & (left > 0)
-    # A row goes on from where it is only if it was still improving, or has all but arrived.
-    arrived = state.norm < state.rounding / system.eps**0.5
-    resumed = state._replace(status=0 * state.status + MAX_ITER, idle=0 * state.idle)
-    first = _merge(system, arrived | ((state.idle == 0) & (turn == 0)), resumed, system.begin())
+def _reopen(system: FixedPoint, state: State, turn: Array) -> State:
+    """The rows that were given up start again, unless they were still improving or had all but arrived."""
+    be, control, given_up = system.be, system.be.control, _given_up(system, state)
+    goes_on = (state.norm < state.rounding / system.eps**0.5) | ((state.idle == 0) & (turn == 1))
     # Rows that ran out of budget must not take up this one.
-    waiting = state._replace(status=control.where(state.active, STALLED, state.status))
-    first = _merge(system, given_up, first._replace(iterations=state.iterations), waiting)
-    kept_back = control.clip(left - constants.SHORT_BUDGET, 0, left // 2) * (1 - turn)
-    anderson = Anderson(system, options.damping, options.history)
-    broyden = Broyden(system, options.damping, options.history or constants.RESCUE_HISTORY)
-    method = _Either(system, anderson, broyden, turn == 1, options.max_iter - kept_back)
-    end = iterate(system, method, first._replace(spent=0 * state.spent), options.max_iter)[0]
-    end = system.refuse_plateaus(end, given_up)
-    better = end.converged | (end.norm < state.norm) | ~control.isfinite(state.norm)
+    status = control.where(given_up, MAX_ITER, control.where(state.active, STALLED, state.status))
+    return _merge(be, given_up & ~goes_on, system.begin(), state)._replace(
+        status=status, idle=state.idle * ~given_up, iterations=state.iterations, spent=0 * state.spent
+    )
+
+
+def _keep_better(system: FixedPoint, before: State, end: State) -> State:
+    given_up = _given_up(system, before)
+    if not system.has_one_root:
+        end = system.refuse_plateaus(end, given_up)
+    better = end.converged | (end.norm < before.norm) | ~system.be.control.isfinite(before.norm)
     # A row that had converged is taken as it was last judged, in case its neighbours moved it.
-    taken = (given_up & better) | state.converged
-    return _merge(system, taken, end, state._replace(iterations=end.iterations))
+    taken = (given_up & better) | before.converged
+    return _merge(system.be, taken, end, before._replace(iterations=end.iterations))
 
 
-def solve_nonlinear(system: FixedPoint, options: Options) -> tuple[State, Array]:
+def _solve(system: FixedPoint, patience: Array, rescue: _Rescue) -> tuple[State, Array]:
+    """Also the rows that were given up when they were no longer improving."""
+    be, control, max_iter = system.be, system.be.control, system.options.max_iter
+    plain = PlainIteration(system, control.minimum(patience, max(max_iter // 3, constants.FIRST_STEPS)))
+    first, advance = from_start(system)
+
+    def unfinished(carry: tuple[State, Array, Array]) -> Array:
+        state, turn, _ = carry
+        return be.any_row((turn == 0) | (_given_up(system, state) & (turn <= len(rescue.methods))))
+
+    def take_turn(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
+        state, turn, failed = carry
+        # A method leaves up to half of a row's budget to the one after it.
+        left = max_iter - state.iterations
+        kept_back = control.clip(left - constants.SHORT_BUDGET, 0, left // 2) * (turn < len(rescue.methods))
+        opened = be.cond(turn > 0, partial(_reopen, system, state, turn), lambda: state)
+        end = iterate(system, _Turn(plain, rescue, turn, max_iter - kept_back), opened, max_iter, advance)[0]
+        end = be.cond(turn > 0, partial(_keep_better, system, state, end), lambda: end)
+        return end, turn + 1, failed | (_given_up(system, state) & (state.idle > 0))
+
+    state, _, failed = be.while_loop(unfinished, take_turn, (first, first.spent, first.idle > 0))
+    spent = (state.status == STALLED) & (state.iterations >= max_iter)
+    return state._replace(status=control.where(spent, MAX_ITER, state.status)), failed
+
+
+def tuned(options: Options) -> Options:
+    ample = options.max_iter >= constants.PROBES_WAIT * (constants.GROWTH + 2)
+    return replace(options, probes_wait=constants.PROBES_WAIT * ample)
+
+
+def solve_nonlinear(system: FixedPoint) -> tuple[State, Array]:
     """Also whether plain iteration failed in any row, which the linear systems there are told."""
-    control, state = system.be.control, _plain(system, options, constants.PATIENCE)
-    system.accelerated = True
-    rescued, _ = system.be.while_loop(
-        lambda at: (_given_up(system, at[0]) & (at[0].iterations < options.max_iter)).any() & (at[1] < 2),
-        lambda at: (_rescue(system, options, *at), at[1] + 1),
-        (state, 0 * state.spent),
+    damping, history = system.options.damping, system.options.history
+    methods = (
+        Anderson(system, damping, history),
+        Broyden(system, damping, history or constants.RESCUE_HISTORY),
     )
-    spent = (rescued.status == STALLED) & (rescued.iterations >= options.max_iter)
-    rescued = rescued._replace(status=control.where(spent, MAX_ITER, rescued.status))
-    return rescued, (_given_up(system, state) & (state.idle > 0)).any()
+    state, failed = _solve(system, constants.PATIENCE, _Rescue(methods, run))
+    return state, system.be.any_row(failed)
 
 
-def solve_linear(system: Resolvent, options: Options, plain_failed: Array) -> State:
+def solve_linear(system: Resolvent, plain_failed: Array) -> State:
     """With only one root to find, the rows that plain iteration gives up go straight to GMRES."""
-    be, control = system.be, system.be.control
-    state = _plain(
-        system, options, control.where(plain_failed, constants.PATIENCE_AFTER_RESCUE, constants.PATIENCE)
+    be, options = system.be, system.options
+    restart = (
+        constants.SHORT_RESTART if options.max_iter <= constants.SHORT_BUDGET else constants.RESCUE_RESTART
     )
-    given_up = _given_up(system, state)
-
-    def rescue() -> State:
-        rhs = be.select(given_up, system.rhs, system.start)
-        guess = be.select(given_up & (state.idle == 0), state.x, system.start)
-        budget = options.max_iter - control.where(given_up, state.iterations, 0).max()
-        short = options.max_iter <= constants.SHORT_BUDGET
-        restart = min(options.restart, constants.SHORT_RESTART if short else constants.RESCUE_RESTART)
-        x, outcome = gmres(
-            be, lambda v: v - system.product(v), rhs, options.tol, budget, restart, guess=guess
-        )
-        # If the rows are coupled in a way that went unseen, each was solved against the wrong neighbours.
-        x = be.select(given_up, x, state.x)
-        residual = system.residual(x)
-        norm = system.norm(residual)
-        claimed = control.where(given_up, outcome.residual, state.norm)
-        consistent = system.is_small(norm - 2 * claimed, system.norm(x)) | ~control.isfinite(norm)
-        status = control.where(consistent, control.where(given_up, outcome.status, state.status), STALLED)
-        iterations = state.iterations + outcome.iterations * given_up
-        return state._replace(x=x, residual=residual, norm=norm, status=status, iterations=iterations)
-
-    return be.cond(given_up.any(), rescue, lambda: state)
+    gmres = Gmres(be, lambda v: v - system.product(v), min(options.restart, restart, system.rhs.shape[1]))
+    patience = be.control.where(plain_failed, constants.PATIENCE_AFTER_RESCUE, constants.PATIENCE)
+    return _solve(system, patience, _Rescue([gmres], krylov_cycle))[0]

@@ -5,8 +5,7 @@ from typing import NamedTuple
 from silva_bench.backends import Array
 from silva_bench.solvers.auto import constants
 from silva_bench.solvers.auto.extrapolation import TRIAL_STRIDES, cycle
-from silva_bench.solvers.driver import REQUIRED_FALL, Method, State
-from silva_bench.solvers.options import Options
+from silva_bench.solvers.driver import Method, State, column, shortfall
 from silva_bench.solvers.stopping import FixedPoint
 
 
@@ -21,69 +20,75 @@ class _LastCheck(NamedTuple):
 class PlainIteration(Method):
     """Runs of unchecked iterations, each as long as the observed contraction says that it must be."""
 
-    def __init__(self, system: FixedPoint, options: Options, patience: Array) -> None:
-        self.system, self.options, self.patience = system, options, patience
+    accelerated = False
+
+    def __init__(self, system: FixedPoint, patience: Array) -> None:
+        self.system, self.patience = system, patience
 
     def start(self, state: State) -> _LastCheck:
         return _LastCheck(state.norm, 0 * state.spent, 0 * state.norm, state.spent < 0)
 
+    def _plain_step(self, x: Array) -> Array:
+        damping = self.system.options.damping
+        return self.system.f(x) if damping == 1 else x + damping * self.system.residual(x)
+
     def _forecast(self, state: State, last: _LastCheck) -> tuple[Array, Array]:
         """The steps that the slowest row needs, infinite if it does not contract; and each row's pace."""
-        system, control = self.system, self.system.be.control
-        steps = control.maximum(last.steps, 1).astype(state.norm.dtype)
-        pace = control.log(last.norm / state.norm) / steps
+        system, be, control = self.system, self.system.be, self.system.be.control
+        pace = control.log(last.norm / state.norm) / control.maximum(last.steps, 1).astype(state.norm.dtype)
         # Once the norm is down to its rounding, its fall says little about the entries that are left.
         small = state.norm <= system.allowed(state.rounding / system.eps)
         pace = control.where(small, control.fmax(pace, last.pace / 2), pace)
         aim = control.where(system.by_entry & ~small, constants.ENTRY_AIM, constants.AIM).astype(pace.dtype)
-        left = control.log(aim * control.fmax(state.error_ratio, state.norm / (REQUIRED_FALL * state.peak)))
-        needed = control.where(pace > 0, left / pace, control.inf)
-        return control.where(state.active, needed, 0).max(), pace
+        needed = control.where(pace > 0, control.log(aim * shortfall(be, state)) / pace, control.inf)
+        return be.across_rows(maxima=[control.where(state.active, needed, 0)])[0], pace
 
     def step(self, state: State, last: _LastCheck, budget: Array) -> tuple[Array, _LastCheck, Array]:
-        be, control, damping = self.system.be, self.system.be.control, self.options.damping
-        step, (needed, pace) = self.system.relaxed(damping), self._forecast(state, last)
+        system, be, control = self.system, self.system.be, self.system.be.control
+        needed, pace = self._forecast(state, last)
         # Rounding can hold a mode near -1 on a cycle of two, whose middle is far nearer to the root.
-        cycling = (state.idle > 0) & (
-            state.norm <= self.system.stalled_floor / self.system.eps * state.rounding
-        )
-        start = state._replace(x=be.select(cycling, state.x + state.residual / 2, state.x))
-        first = be.select(cycling, start.x, state.x + damping * state.residual)
+        cycling = (state.idle > 0) & (state.norm <= system.stalled_floor / system.eps * state.rounding)
         # Even strides make a cycle a whole number of periods 2, 3, 4, 6 and 12.
-        stride = control.clip(state.spent // constants.STRIDE_PACE * 2, 2, constants.LONGEST_STRIDE)
-        stride = control.minimum(stride, budget // (constants.DIFFERENCES + TRIAL_STRIDES))
+        stride = control.minimum(state.spent // constants.STRIDE_PACE * 2, constants.LONGEST_STRIDE)
+        stride = control.minimum(
+            control.maximum(stride, 2), budget // (constants.DIFFERENCES + TRIAL_STRIDES)
+        )
+
+        def moved(share: float) -> Array:
+            shares = control.where(cycling, 0.5, share)
+            return state.x + column(be, shares, state.x) * state.residual
 
         def unchecked() -> tuple[Array, Array]:
             longest = control.minimum(
                 budget, control.maximum(constants.GROWTH * state.spent, constants.FIRST_STEPS)
             )
-            count = control.clip(control.ceil(needed), 1, longest).astype("int32")
-            return be.repeat(count - 1, step, first), count
+            count = control.minimum(control.fmax(control.ceil(needed), 1), longest).astype("int32")
+            return be.repeat(count - 1, self._plain_step, moved(system.options.damping)), count
+
+        def extrapolated() -> tuple[Array, Array]:
+            return cycle(system, self._plain_step, state._replace(x=moved(0)), stride)
 
         # After a cycle, the pace is already the extrapolated one.
         least = control.where(last.cycled, stride * constants.DIFFERENCES, constants.PLAIN_STEPS)
         slow = (needed > least) & (stride > 0) & (last.steps > 0)
-        x, count = be.cond(slow, lambda: cycle(self.system, step, start, stride), unchecked)
+        x, count = be.cond(slow, extrapolated, unchecked)
         return x, _LastCheck(state.norm, count, pace, slow), count
 
     def abandons(self, before: State, after: State) -> Array:
         """Rows that diverge past all recovery, have settled on a periodic orbit, or would finish too late."""
-        system, control = self.system, self.system.be.control
+        system, be = self.system, self.system.be
         diverged = system.eps**2 * after.norm > system.scale + system.first_norm
-        stuck = (
-            after.active
-            & (2 * after.norm > before.norm)
-            & (after.norm > system.rounding_unit**0.5 * after.rounding / system.eps)
-        )
-        periodic = system.be.cond(
-            stuck.any(),
-            lambda: stuck & (system.size(after.x - before.x) < constants.PERIODIC * after.norm),
-            lambda: stuck,
-        )
-        left, fall = self.options.max_iter - after.spent, control.log(before.norm / after.norm)
-        contracting = (
-            after.active & (fall > 0) & (left <= constants.SHORT_BUDGET) & (left >= constants.FIRST_STEPS)
-        )
-        runs_left = (left / (after.spent - before.spent)).astype(fall.dtype)
-        late = contracting & (control.log(after.error_ratio) > constants.SPARE_SHARE * runs_left * fall)
-        return diverged | periodic | (contracting & late.any())
+        above_noise = after.norm > system.options.rounding_unit**0.5 / system.eps * after.rounding
+        stuck = after.active & (2 * after.norm > before.norm) & above_noise
+        left = system.options.max_iter - after.spent
+        short = (left <= constants.SHORT_BUDGET) & (left >= constants.FIRST_STEPS)
+
+        def periodic_or_late() -> Array:
+            periodic = stuck & (system.sizes(after.x - before.x)[0] < constants.PERIODIC * after.norm)
+            fall = be.control.log(before.norm / after.norm)
+            contracting = after.active & (fall > 0) & short
+            runs_left = (left / (after.spent - before.spent)).astype(fall.dtype)
+            late = be.control.log(after.error_ratio) > constants.SPARE_SHARE * runs_left * fall
+            return periodic | (contracting & be.any_row(contracting & late))
+
+        return diverged | be.cond(be.any_row(stuck | short), periodic_or_late, lambda: stuck)
