@@ -21,6 +21,10 @@ LONGEST_STRIDE = 32
 """A contraction of 0.999 shows in float32 at this stride, and a cycle is still short beside the budget."""
 PROMISED_FALL = 0.7
 """Extrapolating costs strides, so it must promise this share of the residual that plain steps would leave."""
+SAVED_STRIDES = 3
+"""One of the slowest rows must also gain this many strides, which is about what the trial and a check cost."""
+SLOWEST_SHARE = 0.7
+"""Those are the rows that need at least this share of the most steps that any does."""
 MISPREDICTION = 0.2
 """It is kept if its residual is the promised one to this share of the plain one: the map was linear."""
 

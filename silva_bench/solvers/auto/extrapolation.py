@@ -8,7 +8,7 @@ the unit disc, extrapolating cannot shrink or flip a mode that grows, so it neve
 import numpy as np
 
 from silva_bench.backends import Array, Backend, Map
-from silva_bench.solvers.auto.constants import DIFFERENCES, MISPREDICTION, PROMISED_FALL
+from silva_bench.solvers.auto.constants import DIFFERENCES, MISPREDICTION, PROMISED_FALL, SAVED_STRIDES
 from silva_bench.solvers.driver import State, column
 from silva_bench.solvers.estimates import for_each
 from silva_bench.solvers.stopping import FixedPoint
@@ -73,8 +73,13 @@ def _weights(system: FixedPoint, state: State) -> tuple[Array, Array]:
     return be.cond(be.any_row(uneven), by_terms, lambda: (even, rounding))
 
 
-def cycle(system: FixedPoint, step: Map, state: State, stride: Array) -> tuple[Array, Array]:
-    """`DIFFERENCES` strides of plain steps, then each row's extrapolation if it holds; and their count."""
+def cycle(
+    system: FixedPoint, step: Map, state: State, stride: Array, slowest: Array
+) -> tuple[Array, Array, Array]:
+    """`DIFFERENCES` strides of plain steps, then each row's extrapolation if it holds and helps the `slowest`.
+
+    Returns the point, the steps taken, and whether extrapolation was tried.
+    """
     be, xp, control = system.be, system.be.xp, system.be.control
 
     def one_stride(x: Array, _: tuple[Array]) -> tuple[Array, tuple[Array]]:
@@ -107,4 +112,5 @@ def cycle(system: FixedPoint, step: Map, state: State, stride: Array) -> tuple[A
         holds = control.maximum(found - promised, bend) <= MISPREDICTION * plain
         return be.select(tried & holds, limit + moves[0], last), stride * (DIFFERENCES + TRIAL_STRIDES)
 
-    return be.cond(be.any_row(tried), extrapolate, lambda: (last, stride * DIFFERENCES))
+    pays = be.any_row(tried & slowest & (promised < rate**SAVED_STRIDES * plain))
+    return *be.cond(pays, extrapolate, lambda: (last, stride * DIFFERENCES)), pays

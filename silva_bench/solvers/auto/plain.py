@@ -5,7 +5,7 @@ from typing import NamedTuple
 from silva_bench.backends import Array
 from silva_bench.solvers.auto import constants
 from silva_bench.solvers.auto.extrapolation import TRIAL_STRIDES, cycle
-from silva_bench.solvers.driver import Method, State, column, shortfall
+from silva_bench.solvers.driver import Method, State, shortfall
 from silva_bench.solvers.stopping import FixedPoint
 
 
@@ -15,6 +15,7 @@ class _LastCheck(NamedTuple):
     pace: Array
     """The fall of each row's log residual per step."""
     cycled: Array
+    extrapolated: Array
 
 
 class PlainIteration(Method):
@@ -26,14 +27,14 @@ class PlainIteration(Method):
         self.system, self.patience = system, patience
 
     def start(self, state: State) -> _LastCheck:
-        return _LastCheck(state.norm, 0 * state.spent, 0 * state.norm, state.spent < 0)
+        return _LastCheck(state.norm, 0 * state.spent, 0 * state.norm, *[state.spent < 0] * 2)
 
     def _plain_step(self, x: Array) -> Array:
         damping = self.system.options.damping
         return self.system.f(x) if damping == 1 else x + damping * self.system.residual(x)
 
     def _forecast(self, state: State, last: _LastCheck) -> tuple[Array, Array]:
-        """The steps that the slowest row needs, infinite if it does not contract; and each row's pace."""
+        """The steps that each row needs, infinite if it does not contract; and its pace."""
         system, be, control = self.system, self.system.be, self.system.be.control
         pace = control.log(last.norm / state.norm) / control.maximum(last.steps, 1).astype(state.norm.dtype)
         # Once the norm is down to its rounding, its fall says little about the entries that are left.
@@ -41,11 +42,12 @@ class PlainIteration(Method):
         pace = control.where(small, control.fmax(pace, last.pace / 2), pace)
         aim = control.where(system.by_entry & ~small, constants.ENTRY_AIM, constants.AIM).astype(pace.dtype)
         needed = control.where(pace > 0, control.log(aim * shortfall(be, state)) / pace, control.inf)
-        return be.across_rows(maxima=[control.where(state.active, needed, 0)])[0], pace
+        return control.where(state.active, needed, 0), pace
 
     def step(self, state: State, last: _LastCheck, budget: Array) -> tuple[Array, _LastCheck, Array]:
         system, be, control = self.system, self.system.be, self.system.be.control
         needed, pace = self._forecast(state, last)
+        (most_needed,) = be.across_rows(maxima=[needed])
         # Rounding can hold a mode near -1 on a cycle of two, whose middle is far nearer to the root.
         cycling = (state.idle > 0) & (state.norm <= system.stalled_floor / system.eps * state.rounding)
         # Even strides make a cycle a whole number of periods 2, 3, 4, 6 and 12.
@@ -54,25 +56,33 @@ class PlainIteration(Method):
             control.maximum(stride, 2), budget // (constants.DIFFERENCES + TRIAL_STRIDES)
         )
 
-        def moved(share: float) -> Array:
-            shares = control.where(cycling, 0.5, share)
-            return state.x + column(be, shares, state.x) * state.residual
+        # After a cycle that did not repay its cost, plain steps double the count before the next one.
+        in_vain = last.cycled & ~last.extrapolated
 
-        def unchecked() -> tuple[Array, Array]:
-            longest = control.minimum(
-                budget, control.maximum(constants.GROWTH * state.spent, constants.FIRST_STEPS)
+        def unchecked() -> tuple[Array, Array, Array]:
+            longest = control.maximum(
+                control.where(in_vain, 1, constants.GROWTH) * state.spent, constants.FIRST_STEPS
             )
-            count = control.minimum(control.fmax(control.ceil(needed), 1), longest).astype("int32")
-            return be.repeat(count - 1, self._plain_step, moved(system.options.damping)), count
+            count = control.minimum(
+                control.fmax(control.ceil(most_needed), 1), control.minimum(budget, longest)
+            )
+            first = state.x + be.select(cycling, state.residual / 2, system.options.damping * state.residual)
+            return (
+                be.repeat(count.astype("int32") - 1, self._plain_step, first),
+                count.astype("int32"),
+                count < 0,
+            )
 
-        def extrapolated() -> tuple[Array, Array]:
-            return cycle(system, self._plain_step, state._replace(x=moved(0)), stride)
+        def extrapolated() -> tuple[Array, Array, Array]:
+            start = state._replace(x=be.select(cycling, state.x + state.residual / 2, state.x))
+            slowest = needed >= constants.SLOWEST_SHARE * control.minimum(most_needed, budget)
+            return cycle(system, self._plain_step, start, stride, slowest)
 
         # After a cycle, the pace is already the extrapolated one.
         least = control.where(last.cycled, stride * constants.DIFFERENCES, constants.PLAIN_STEPS)
-        slow = (needed > least) & (stride > 0) & (last.steps > 0)
-        x, count = be.cond(slow, extrapolated, unchecked)
-        return x, _LastCheck(state.norm, count, pace, slow), count
+        slow = (most_needed > least) & (stride > 0) & (last.steps > 0) & ~in_vain
+        x, count, jumped = be.cond(slow, extrapolated, unchecked)
+        return x, _LastCheck(state.norm, count, pace, slow, jumped), count
 
     def abandons(self, before: State, after: State) -> Array:
         """Rows that diverge past all recovery, have settled on a periodic orbit, or would finish too late."""
