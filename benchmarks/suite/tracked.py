@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from silva_bench.measuring import studies, suites
 from silva_bench.measuring.experiment import SubjectExperiment
-from silva_bench.measuring.peers.cells import CELLS, STANDARD
+from silva_bench.measuring.peers.cells import CELLS, table_of, usual_dtype
 from silva_bench.subjects import load_subject
 
 BACKENDS = ["torch", "jax"]
@@ -12,10 +12,10 @@ BACKENDS = ["torch", "jax"]
 
 class PeerCells(suites.AsvBenchmark):
     param_names = ["backend", "cell"]
-    params = [BACKENDS, [cell.label for cell in STANDARD]]
+    params = [BACKENDS, [cell.label for cell in table_of()]]
 
     def experiment(self, backend, label):
-        return SubjectExperiment(load_subject(backend), CELLS[label], "auto")
+        return SubjectExperiment(load_subject(backend), CELLS[label], "auto", usual_dtype(CELLS[label]))
 
 
 class _Tracked(suites.CountedAsvBenchmark):

@@ -12,6 +12,7 @@ from silva_problems import (  # noqa: F401
     sized_daes,
     sized_layers,
     stiff_odes,
+    trained,
 )
 from silva_problems.daes import DaeProblem, Equations
 from silva_problems.fixed_points import FixedPointProblem

@@ -7,11 +7,14 @@ A width counts features or channels; each row of the state is a whole sample, fl
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from silva_problems.fixed_points import BATCH, FixedPointProblem, Params
 from silva_problems.registry import Array, Namespace, register
+
+Shapes = dict[str, tuple[int, ...]]
 
 IMAGE_SIDE = 8
 TOKENS = 16
@@ -46,54 +49,57 @@ def _attention(xp: Namespace, params: tuple[Array, ...], z: Array) -> Array:
     return _layer_norm(xp, hidden + xp.linear(xp.gelu(xp.linear(hidden, up)), down)).reshape(z.shape)
 
 
-def _block(
-    name: str, summary: str, transition: Callable[..., Array], shapes: Callable[[int], dict], gain: float
-) -> FixedPointProblem:
-    """`shapes(width)` has that of one sample of x, then those of the weights."""
-
-    def draw(rng: np.random.Generator, width: int = 16, batch: int = BATCH) -> tuple[Params, np.ndarray]:
-        (_, sample), *weights = shapes(width).items()
-        params = {"x": rng.normal(size=(batch, *sample))}
-        params |= {
-            key: gain * rng.normal(size=shape) / math.sqrt(math.prod(shape[1:])) for key, shape in weights
-        }
-        return params, np.zeros((batch, math.prod(sample)))
-
-    return FixedPointProblem(
-        name=name, summary=f"{summary}; any size", transition=transition, draw=draw, in_gate=False
-    )
-
-
-def _mlp_shapes(d: int) -> dict[str, tuple[int, ...]]:
+def _mlp_shapes(d: int) -> Shapes:
     return {"up": (2 * d, d), "down": (d, 2 * d)}
 
 
-register(
-    _block(
-        "dense-block",
-        "z = norm(x + a two-layer network of z), x of unit scale",
-        _dense,
-        lambda d: {"x": (d,)} | _mlp_shapes(d),
-        gain=1.0,
-    )
-)
-register(
-    _block(
-        "conv-block",
-        "z = norm(x + conv(gelu(norm(conv z)))) on 8 x 8 images, x of unit scale",
+class Block(NamedTuple):
+    transition: Callable[..., Array]
+    shapes: Callable[[int], Shapes]
+    """For a width: that of one sample of x, then those of the weights."""
+    gain: float
+    equation: str
+
+    def weights(self, rng: np.random.Generator, width: int) -> Params:
+        _, *shapes = self.shapes(width).items()
+        return {
+            key: self.gain * rng.normal(size=shape) / math.sqrt(math.prod(shape[1:])) for key, shape in shapes
+        }
+
+    def draw(
+        self, rng: np.random.Generator, width: int = 16, batch: int = BATCH
+    ) -> tuple[Params, np.ndarray]:
+        x = rng.normal(size=(batch, *self.shapes(width)["x"]))
+        return {"x": x} | self.weights(rng, width), np.zeros((batch, x[0].size))
+
+
+BLOCKS = {
+    "dense": Block(
+        _dense, lambda d: {"x": (d,)} | _mlp_shapes(d), 1.0, "z = norm(x + a two-layer network of z)"
+    ),
+    "conv": Block(
         _convolutional,
         lambda d: {"x": (d, IMAGE_SIDE, IMAGE_SIDE), "first": (d, d, 3, 3), "second": (d, d, 3, 3)},
-        gain=1.0,
-    )
-)
-register(
-    _block(
-        "attention-block",
-        "a transformer block over 16 tokens, with x of unit scale injected",
+        1.0,
+        "z = norm(x + conv(gelu(norm(conv z)))) on 8 x 8 images",
+    ),
+    "attention": Block(
         _attention,
         lambda d: (
             {"x": (TOKENS, d)} | dict.fromkeys(("query", "key", "value", "out"), (d, d)) | _mlp_shapes(d)
         ),
-        gain=0.8,
+        0.8,
+        "a transformer block over 16 tokens, with x injected",
+    ),
+}
+
+for _kind, _block in BLOCKS.items():
+    register(
+        FixedPointProblem(
+            name=f"{_kind}-block",
+            summary=f"{_block.equation}, x of unit scale; any size",
+            transition=_block.transition,
+            draw=_block.draw,
+            in_gate=False,
+        )
     )
-)

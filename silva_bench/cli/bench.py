@@ -70,7 +70,7 @@ def command(
     ] = False,
     realistic: Annotated[
         bool,
-        Option("--realistic", help="With --peers: dense, convolutional and attention cells, in float32."),
+        Option("--realistic", help="With --peers: only the float32 cells of deep models."),
     ] = False,
     tables: Annotated[
         Path | None, Option(metavar="RUN", help="Measure nothing; print this run's figures as Markdown.")
@@ -78,7 +78,7 @@ def command(
 ) -> None:
     """Measure time, memory, evaluation counts and error."""
     from silva_bench.checks.problems import forms_of
-    from silva_bench.measuring.peers.cells import HELD_OUT, REALISTIC, STANDARD
+    from silva_bench.measuring.peers.cells import table_of
     from silva_bench.measuring.peers.job import plan_peers
     from silva_bench.measuring.planning import Sweep, plan
     from silva_bench.measuring.scaling import scaling_laws
@@ -120,7 +120,7 @@ def command(
     if peers:
         seeds = [] if options.seeds == (0,) else ["--seed"]
         _refuse(options, ["--quick", "--study", "--mode", *seeds], "the cells of --peers are fixed")
-        table = HELD_OUT * held_out + REALISTIC * realistic or STANDARD
+        table = table_of(held_out, realistic)
         drive(plan_peers(subjects, sweep, table), options, summary=_summary, names=names)
     else:
         drive(plan(subjects, sweep), options, conclude=scaling_laws, summary=_summary, names=names)

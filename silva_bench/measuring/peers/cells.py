@@ -1,4 +1,4 @@
-"""The cells of the peers table. No solver was tuned on the held-out sizes, seeds or transitions."""
+"""The cells of the peers table. The held-out ones have other sizes, seeds and transitions."""
 
 from silva_bench.measuring.workloads.base import Workload
 from silva_bench.measuring.workloads.dae import Rollout
@@ -47,8 +47,10 @@ HELD_OUT: tuple[Workload, ...] = (
     Rollout("dae-reaction-diffusion", 50, 6, seed=18, alias="reaction-diffusion"),
 )
 
-# Raced in float32 unless another dtype is asked for.
 REALISTIC: tuple[Workload, ...] = (
+    Equilibrium("trained-dense", 128, 64),
+    Equilibrium("trained-conv", 16, 64),
+    Equilibrium("trained-attention", 32, 64),
     Equilibrium("dense-block", 64, 32),
     Equilibrium("dense-block", 256, 128),
     Equilibrium("conv-block", 16, 4),
@@ -57,4 +59,19 @@ REALISTIC: tuple[Workload, ...] = (
     Equilibrium("attention-block", 128, 16),
 )
 
-CELLS = {cell.label: cell for cell in STANDARD + HELD_OUT + REALISTIC}
+REALISTIC_HELD_OUT: tuple[Workload, ...] = (
+    Equilibrium("trained-residual-dense", 96, 128, seed=19),
+    Equilibrium("trained-residual-conv", 24, 32, seed=20),
+    Equilibrium("trained-residual-attention", 48, 32, seed=21),
+)
+
+CELLS = {cell.label: cell for cell in STANDARD + HELD_OUT + REALISTIC + REALISTIC_HELD_OUT}
+
+
+def table_of(held_out: bool = False, realistic: bool = False) -> tuple[Workload, ...]:
+    others, realistic_cells = (HELD_OUT, REALISTIC_HELD_OUT) if held_out else (STANDARD, REALISTIC)
+    return realistic_cells if realistic else others + realistic_cells
+
+
+def usual_dtype(cell: Workload) -> str:
+    return "float32" if cell in REALISTIC + REALISTIC_HELD_OUT else "float64"

@@ -9,7 +9,7 @@ from silva_bench.errors import InputError, require_choice
 from silva_bench.frameworks import arrays_for
 from silva_bench.frameworks.meters import Timing, time_interleaved, time_steady, yardstick
 from silva_bench.measuring.experiment import SubjectExperiment
-from silva_bench.measuring.peers.cells import CELLS, REALISTIC, STANDARD
+from silva_bench.measuring.peers.cells import CELLS, STANDARD, usual_dtype
 from silva_bench.measuring.peers.search import GOALS, Attempt, Search
 from silva_bench.measuring.planning import Sweep
 from silva_bench.measuring.studies import series_for, workload_at
@@ -64,7 +64,7 @@ def plan_peers(
         for label in labels
         for cell in _cells(label, sweep.widths)
         for spec, subject in subjects.items()
-        for dtype in sweep.dtypes or ["float32" if cell in REALISTIC else "float64"]
+        for dtype in sweep.dtypes or [usual_dtype(cell)]
         if cell.construction in (sweep.constructions or raced)
         and any(m.exact for m in cell.modes(subject).values())
     ]

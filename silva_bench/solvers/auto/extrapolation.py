@@ -76,7 +76,7 @@ def _weights(system: FixedPoint, state: State) -> tuple[Array, Array]:
 def cycle(
     system: FixedPoint, step: Map, state: State, stride: Array, slowest: Array
 ) -> tuple[Array, Array, Array]:
-    """`DIFFERENCES` strides of plain steps, then each row's extrapolation if it holds and helps the `slowest`.
+    """Strides of plain steps, then each row's extrapolation, if it holds and the `slowest` gain.
 
     Returns the point, the steps taken, and whether extrapolation was tried.
     """
