@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -15,8 +14,6 @@ T = TypeVar("T")
 
 shards_diverge = ContextVar("shards_diverge", default=False)
 """Whether the code being traced may run on only some shards, which then must not wait for the others."""
-_in_while_loop = ContextVar("in_while_loop", default=False)
-"""Such code is never differentiated in reverse, so `together` can merge its kernels."""
 
 
 def manual_axes() -> frozenset[str]:
@@ -64,11 +61,7 @@ def _traced(build: Callable[[Callable[[Any], Any]], T], operands: Any, diverges:
 
 def while_loop(condition: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
     def build(unify: Callable[[Any], Any]) -> T:
-        token = _in_while_loop.set(True)
-        try:
-            return lax.while_loop(condition, lambda at: together(unify(body(at)), at), together(unify(state)))
-        finally:
-            _in_while_loop.reset(token)
+        return lax.while_loop(condition, lambda at: together(unify(body(at)), at), unify(state))
 
     return _traced(build, state)
 
@@ -80,12 +73,8 @@ def repeat(count: Array, body: Callable[[T], T], state: T) -> T:
 
 
 def cond(predicate: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
-    def branch(unify: Callable[[Any], Any], compute: Callable[[], T]) -> T:
-        return together(unify(compute())) if _in_while_loop.get() else unify(compute())
-
     return _traced(
-        lambda unify: lax.cond(predicate, partial(branch, unify, if_true), partial(branch, unify, if_false)),
-        predicate,
+        lambda unify: lax.cond(predicate, lambda: unify(if_true()), lambda: unify(if_false())), predicate
     )
 
 

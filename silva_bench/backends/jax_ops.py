@@ -119,13 +119,11 @@ def store(buffer: Array, slot: Array, value: Array) -> Array:
 
 def project(basis: Array, vector: Array, used: Array) -> Array:
     live = jnp.arange(len(basis))[:, None] < used
-    return jnp.where(live, sum_over(2, basis * vector), 0)
+    return jnp.where(live, (basis * vector).sum(-1), 0)
 
 
 def combine(basis: Array, weights: Array) -> Array:
-    if len(basis) > SHORT_SUM:
-        return sum_over(0, basis * weights[..., None])
-    return sum(basis[slot] * weights[slot, :, None] for slot in range(len(basis)))
+    return sum_over(0, basis * weights[..., None])
 
 
 def per_matrix(function: Callable[..., T], matrices: Array, *others: Array) -> T:
@@ -184,10 +182,6 @@ def linearize(function: Callable[..., Array], *primals: Array) -> tuple[Array, C
 
 def replay(function: Callable[..., Array], *examples: Array) -> Replay:
     return lambda *arguments: specialize(partial(function, *arguments[:-1]), arguments[-1])
-
-
-def replay_pullback(function: Callable[..., Array], *examples: Array) -> None:
-    return None
 
 
 def vjp(function: Map, primal: Array) -> tuple[Array, Map]:
