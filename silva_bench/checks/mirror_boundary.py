@@ -35,8 +35,8 @@ def _judge(instance: Instance, quantity: str, image: np.ndarray, contrast: float
     bound = context.bound(
         condition, tol=instance.settings["tol"] + contrast * np.finfo(context.case.dtype).eps
     )
-    pixels = (part.reshape(-1, 1) for part in (instance.solve()["output"], image))
-    return context.compare(quantity, *pixels, bound, floor=image[image > 0].min(), by_row=True)
+    observed, expected = (part.reshape(-1, 1) for part in (instance.solve()["output"], image))
+    return context.compare(quantity, observed, expected, bound, floor=image[image > 0].min(), by_row=True)
 
 
 def _counts_for(image: np.ndarray, pull: Any) -> np.ndarray:

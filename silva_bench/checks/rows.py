@@ -1,7 +1,7 @@
 """Many hard rows in one call, each judged by its own flag. That is far cheaper than a case for each."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from silva_bench.checks.instance import Instance
 from silva_bench.records import Record
 
 FLAG_ROWS = "flag_rows"
+AnyInstance = TypeVar("AnyInstance", bound=Instance)
 
 
 def check_rows(name: str, function: str, **fields: Any) -> Callable[[Body], Body]:
@@ -23,7 +24,7 @@ def check_rows(name: str, function: str, **fields: Any) -> Callable[[Body], Body
     return check(name, function, **defaults | fields)
 
 
-def flagging(instance: Instance) -> Instance:
+def flagging(instance: AnyInstance) -> AnyInstance:
     """At the subject's default settings, with failed rows flagged."""
     instance.settings[FLAG_ROWS] = True
     return instance.at_defaults()
@@ -56,5 +57,5 @@ def judge_rows(
             rows = np.flatnonzero(asked & wrong).tolist()
             yield context.holds(f"{label}: {quantity}", not rows, f"rows {rows} {complaint}")
     if (claimed := flags & solvable).any():
-        entries = (part[claimed].reshape(-1, 1) for part in (observed, expected))
-        yield context.compare(f"{label}: entries", *entries, bound, floor=floor, by_row=True)
+        observed, expected = (part[claimed].reshape(-1, 1) for part in (observed, expected))
+        yield context.compare(f"{label}: entries", observed, expected, bound, floor=floor, by_row=True)

@@ -32,7 +32,8 @@ def _ode(dynamics: Field, time_dependent: bool) -> DaeProblem:
 
 DECAY = _ode(lambda xp, p, t, y, z: -y, False)
 SWITCHED = _ode(lambda xp, p, t, y, z: 0 * y + (t >= 0.3) + (t > 0.6), True)
-RAMPS = {origin: _ode(lambda xp, p, t, y, z, t0=origin: 0 * y + (t - t0), True) for origin in (0.0, EPOCH)}
+RAMP = _ode(lambda xp, p, t, y, z: 0 * y + t, True)
+LATE_RAMP = _ode(lambda xp, p, t, y, z: 0 * y + (t - EPOCH), True)
 
 
 def _rollout(context: CheckContext, problem: DaeProblem, times: np.ndarray) -> DaeSteps:
@@ -55,16 +56,16 @@ def float64_times(context: CheckContext) -> Iterator[Record]:
     def judge(quantity: str, problem: DaeProblem, origin: float) -> Record:
         instance = _rollout(context, problem, origin + offsets)
         instance.call = partial(_in_float32, instance.call)
-        exact = _rollout(context, RAMPS[0.0] if problem.time_dependent else problem, offsets)
+        exact = _rollout(context, RAMP if problem.time_dependent else problem, offsets)
         bound = bounds.bound("float32", len(offsets) * tol, condition=exact.condition)
         return context.compare(quantity, instance.solve(tol=tol)["output"], exact.expected_output, bound)
 
     yield judge("no time in the equations", DECAY, EPOCH)
     if context.offers("time_dependent"):
-        fine = partial(judge, "a fine clock", RAMPS[0.0], 0.0)
+        fine = partial(judge, "a fine clock", RAMP, 0.0)
         yield fine()
         yield context.right_or_loud(
-            "a coarse clock", partial(judge, "a coarse clock", RAMPS[EPOCH], EPOCH), fine
+            "a coarse clock", partial(judge, "a coarse clock", LATE_RAMP, EPOCH), fine
         )
 
 

@@ -21,7 +21,7 @@ CONDITION = 100
 def _call(xp: Any, function: Any, inputs: Blocks, fixed: tuple, *, relation: Relation, **options: Any) -> Any:
     weights, state = inputs.values()
     result = function(
-        lambda p, z, x: relation(xp, *p, x), (weights,), state, *fixed, unknown="input", **options
+        lambda p, z, x: relation(xp, p[0], x), (weights,), state, *fixed, unknown="input", **options
     )
     return result["value"], result
 

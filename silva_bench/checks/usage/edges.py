@@ -58,7 +58,7 @@ def _factor_of_no_rows(context: CheckContext) -> Instance:
 
 _on_no_rows(
     "dae_rollout",
-    lambda context: DaeSteps(context, PARABOLA, *np.zeros((2, 0, 1)), np.arange(3.0)),
+    lambda context: DaeSteps(context, PARABOLA, np.zeros((0, 1)), np.zeros((0, 1)), np.arange(3.0)),
     (2, 0, 2),
 )
 _on_no_rows("factor_solve", _factor_of_no_rows, (0, 2))
