@@ -24,9 +24,11 @@ def _restoring(
 ) -> Instance:
     inputs = {"operator": operator, "observation": counts, "weight": np.array(weight)}
     start = np.ones((len(counts), operator.shape[1])) * counts.mean()
-    return Instance(
-        context, call_equilibrium, None, inputs, (start,), step_size=1 / counts.max()
-    ).at_defaults()
+    instance = Instance(context, call_equilibrium, None, inputs, (start,), step_size=1 / counts.max())
+    if context.offers("neutral"):
+        identity = np.array_equal(operator, np.eye(len(operator)))
+        instance.settings["neutral"] = ("operator",) * identity + ("regularizer",) * (not weight)
+    return instance.at_defaults()
 
 
 def _judge(instance: Instance, quantity: str, image: np.ndarray, contrast: float = 1.0) -> Record:
@@ -44,6 +46,18 @@ def _counts_for(image: np.ndarray, pull: Any) -> np.ndarray:
     return (image @ BLUR.T) * (1 - np.linalg.solve(BLUR.T, np.transpose(pull)).T)
 
 
+def _gradient_at_boundary(context: CheckContext, image: np.ndarray) -> Record:
+    """An empty pixel stays empty under a small change of the counts, and only the others respond."""
+    counts, free = _counts_for(image, 0.3 * (image == 0)), image[0] > 0
+    instance, cotangent = _restoring(context, BLUR, counts), context.rng.normal(size=image.shape)
+    intensity, columns = BLUR @ image[0], BLUR[:, free]
+    curvature = columns.T * (counts[0] / intensity**2) @ columns
+    expected = columns @ np.linalg.solve(curvature, cotangent[0, free]) / intensity
+    observed = instance.differentiate(cotangent)["gradients"]["observation"][0]
+    bound = context.bound(np.linalg.cond(BLUR) ** 2, 1, tol=instance.settings["tol"])
+    return context.compare("gradient beside empty pixels", observed, expected, bound)
+
+
 @vouched("empty-pixels", dtypes=DTYPES)
 def empty_pixels(context: CheckContext) -> Iterator[Record]:
     """Pixels that the counts hold at zero, zero counts, and a regulariser that outweighs the counts."""
@@ -52,16 +66,18 @@ def empty_pixels(context: CheckContext) -> Iterator[Record]:
     image[2, :4] = 0
     yield _judge(_restoring(context, BLUR, _counts_for(image, 0.3 * (image == 0))), "empty pixels", image)
 
+    yield _gradient_at_boundary(context, image[:1])
+
     counts = np.array([[2.0, 6.0, 0.0], [0.0, 0.0, 0.0]])
     yield _judge(_restoring(context, np.eye(3), counts), "no blur", counts)
 
-    image = context.rng.uniform(1, 1.2, (2, PIXELS))
-    for weight in (0.5, 50.0):
+    for weight, size in ((0.5, 1), (50.0, 1), (0.01, 100)):
+        image = size * context.rng.uniform(1, 1.2, (2, PIXELS))
         counts = _counts_for(image, -weight * image)
         yield _judge(_restoring(context, BLUR, counts, weight), f"a regulariser of {weight:g}", image)
 
 
-@vouched("bright-pixels", dtypes=DTYPES)
+@vouched("bright-pixels", dtypes=DTYPES, slow=True)
 def bright_pixels(context: CheckContext) -> Iterator[Record]:
     """Dim and empty pixels beside ones that are 30 to 1e8 times as bright; too much for the dtype is loud."""
     ordinary = context.rng.uniform(1, 2, (1, PIXELS))

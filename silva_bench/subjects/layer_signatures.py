@@ -32,6 +32,8 @@ graph_equilibrium(weights, x, edge_index, *, edge_weight, edge_velocity, scales,
 mirror_equilibrium(operator, observation, regularizer_gradient, params, start, *, step_size, tol, max_iter)
     Returns as "output" the positive fixed point of the Burg mirror step for the (m, n) matrix `operator`,
     `observation` (B, m) and `regularizer_gradient(params, x)`, and ["intensity"], its image.
+    Option: neutral, which names the "operator" if it is the identity and the "regularizer" if it is zero,
+    so that they can be left out.
 
 mirror_step(operator, observation, regularizer_gradient, params, x, *, step_size)
     Returns as "output" one Burg step, x / (1 + step_size x (A^T (1 - y / A x) + r(x))).

@@ -61,7 +61,9 @@ def poisson(draw: Draw) -> Results:
     transition = draw.api.SILVABurgMirrorTransition(**operator, **regularizer)
     x = draw.api.SILVAPoissonMirrorEquilibrium(transition=transition)(counts)
     # Against the dim pixels, which a bright one would hide.
-    return draw.outcome(x / (1 + x.detach()), counts=counts)
+    value = x / (1 + x.detach())
+    # Exact counts of an empty pixel leave it on a kink, where there is no gradient.
+    return draw.outcome(value, counts=counts) if image.all() else draw.outcome(value)
 
 
 @program(draws=4)

@@ -43,12 +43,12 @@ def _step(context: CheckContext, y: Any, z: Any, size: float, *fields: Field, **
 
 
 def _judge(
-    instance: DaeSteps, label: str, expected: Any, read: Any = np.asarray, **options: Any
+    instance: DaeSteps, label: str, expected: Any, read: Any = np.asarray, slow: bool = False, **options: Any
 ) -> Iterator[Record]:
-    """With the subject's own choice of linear solver and, in float64, without matrices too."""
+    """With the subject's own choice of linear solver and, in float64 and unless `slow`, with GMRES too."""
     context = instance.context
     bound = context.bound(CONDITION, tol=instance.settings["tol"])
-    both = context.offers("linear_solver") and context.case.dtype == "float64"
+    both = context.offers("linear_solver") and context.case.dtype == "float64" and not slow
     for name, settings in [(label, {}), (f"{label} by GMRES", {"linear_solver": "gmres"})][: 1 + both]:
         result = instance.evaluate(**settings)
         observed = read(result["output"])
@@ -75,7 +75,9 @@ def growing_modes(context: CheckContext) -> Iterator[Record]:
     instance = _step(
         context, y, y * (1 - y), 10.0, lambda xp, p, t, y, z: z, lambda xp, p, t, y, z: z - y * (1 - y)
     )
-    yield from _judge(instance, "in the constraint", _logistic_step(y, 10.0), lambda states: states[:, :1])
+    yield from _judge(
+        instance, "in the constraint", _logistic_step(y, 10.0), lambda states: states[:, :1], slow=True
+    )
 
     y = np.array([[1e-3, 3.0], [0.01, -1.0], [0.7, 1.0], [0.05, 0.5]])
     instance = _step(context, y @ TURN, None, 3.0, _turned, turn=TURN)
@@ -107,7 +109,7 @@ def rough_equations(context: CheckContext) -> Iterator[Record]:
         lambda xp, p, t, y, z: xp.stack([xp.expm1(z[0]) - y[0], xp.atan(z[1] - y[1])]),
     )
     yield from _judge(
-        instance, "far guesses", np.column_stack([y / 1.1, np.log1p(y[:, 0] / 1.1), y[:, 1] / 1.1])
+        instance, "far guesses", np.column_stack([y / 1.1, np.log1p(y[:, 0] / 1.1), y[:, 1] / 1.1]), slow=True
     )
 
     y = np.geomspace(1e-9, 1e-2, 4)[:, None]

@@ -66,8 +66,11 @@ def saturation(context: CheckContext) -> Iterator[Record]:
     yield context.compare("gradient in the gain", gradients[0], -expected[sound, 1].sum() / 2, bound(1))
 
 
-def _squares(xp: Any, shares: Array, x: Array) -> Array:
-    return shares * x * x
+def _squares(xp: Any, units: Array, x: Array) -> Array:
+    """Two turned coordinates, each squared and seen twice."""
+    u, v = (x / units).T
+    first, second = (0.6 * u + 0.8 * v) ** 2, (0.8 * u - 0.6 * v) ** 2
+    return xp.stack([first, 2 * first, second, 2 * second], axis=1)
 
 
 def _ellipse(xp: Any, axes: Array, x: Array) -> Array:
@@ -87,18 +90,24 @@ def _arctangents(xp: Any, shares: Array, x: Array) -> Array:
 @check_rows("true-minimum", "factor_solve", dtypes=DTYPES)
 def true_minimum(context: CheckContext) -> Iterator[Record]:
     """A minimum is reached from a maximum, a flat or a curved valley; the least norm is not the greatest."""
-    shares, state = np.array([1.0, 2.0]), np.array([[1.0, 2.0], [2.0, 1.0], [300.0, 100.0], [1.0, 1.0]])
-    start = [[0.0], [0.0], [0.0], [0.01]]
-    for method, weight in (("least_squares", 0.0), ("regularized", 0.5)):
-        instance = _inverse(context, _squares, shares, state, start, method=method, regularization=weight)
-        yield from _judge(
-            instance, f"{method} from a maximum", ((state @ shares - weight / 2) / 5)[:, None], np.square
+    # The start is a maximum, a saddle, or just beside one.
+    state = np.array([[1, 2, 2, 1], [300, 100, 1, 1], [1, 1, -1, -1], [1, 1, 2, 2.0]])
+    start, pulls = np.outer([0, 0, 0, 0.01], [1, 1]), state.reshape(-1, 2, 2) @ [1, 2]
+    for method, weight, units in (("least_squares", 0.0, [1e4, 1e-4]), ("regularized", 0.5, [1.0, 1.0])):
+        instance = _inverse(
+            context, _squares, units, state, start * units, method=method, regularization=weight
         )
+        squares = partial(_squares, np, np.array(units))
+        expected = np.maximum(pulls - weight / 2, 0) / 5
+        yield from _judge(instance, f"{method} from a maximum", expected, lambda x, of=squares: of(x)[:, ::2])
 
-    instance = _inverse(
-        context, _arctangents, shares, state[[0, 1, 3]] / 2, [[9.0], [-9.0], [3.0]], method="least_squares"
-    )
-    yield from _judge(instance, "from a flat", np.tan(state[[0, 1, 3]] @ shares / 10)[:, None])
+    # The state is made for the minimum to lie there, and the starts are far out on a flat.
+    shares, least = np.array([1.0, 2.0]), np.linspace(-1.5, 1.5, 6)[:, None]
+    start = np.resize([[9.0], [-30.0], [3.0], [100.0]], least.shape)
+    for method, weight in (("least_squares", 0.0), ("regularized", 0.02), ("regularized", 2.0)):
+        state = shares * (np.arctan(least) + weight * least * (1 + least**2) / 5) + [0.2, -0.1]
+        instance = _inverse(context, _arctangents, shares, state, start, method=method, regularization=weight)
+        yield from _judge(instance, f"from a flat, with a penalty of {weight:g}", least)
 
     units, start = np.array([1e3, 1e-3]), [[-1.2, 1.0], [0.0, 3.0], [2.0, -1.0]]
     instance = _inverse(context, _valley, units, [[0, 1, 0.1]] * 3, start * units, method="least_squares")

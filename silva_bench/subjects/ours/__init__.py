@@ -30,6 +30,12 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def config_of(backend: str, **settings: Any) -> Any:
+    """None if nothing is set, for the same reason."""
+    settings = given(**settings)
+    return public_module(backend).SolverConfig(**settings) if settings else None
+
+
 def flagging(flag_rows: bool, settings: dict[str, Any]) -> dict[str, Any]:
     """The layers' settings for the option `flag_rows`."""
     return settings | {"on_failure": "ignore"} if flag_rows else settings

@@ -5,7 +5,7 @@ from functools import partial, reduce
 from typing import Any
 
 from silva_bench.frameworks import Array
-from silva_bench.subjects.ours import flagging, public_module
+from silva_bench.subjects.ours import config_of, flagging, public_module
 
 Function = Callable[..., Array]
 Params = tuple[Array, ...]
@@ -28,7 +28,7 @@ def _factor(
     **settings: Any,
 ) -> Any:
     api = public_module(backend)
-    config = api.SolverConfig(**settings)
+    config = config_of(backend, **settings)
     return api.DEQFactor(
         partial(cell, params), input_dim=input_dim, state_dim=state_dim, config=config, initial_guess=guess
     )
@@ -174,7 +174,7 @@ def graph_equilibrium(
     transition = api.SILVAGraphConvectionDiffusion(
         in_dim, state_dim, activation=activation, **named_scales, **key_for(backend)
     )
-    config = api.SolverConfig(monitor=monitor, **settings)
+    config = config_of(backend, monitor=monitor, **settings)
     model = api.SILVAPhysicsGuidedGraphDEQ(
         in_dim, state_dim, out_dim, transition=transition, config=config, **key_for(backend)
     )
@@ -194,18 +194,20 @@ def mirror_equilibrium(
     *,
     step_size: float,
     monitor: Monitor = None,
+    neutral: tuple[str, ...] = (),
     as_functions: bool = False,
     **settings: Any,
 ) -> dict[str, Array]:
     """`as_functions` passes the operator as two functions, and leaves the start to the layer."""
     api = public_module(backend)
-    transition = api.SILVABurgMirrorTransition(
-        forward_operator=(lambda x: x @ operator.T) if as_functions else operator,
-        adjoint_operator=(lambda y: y @ operator) if as_functions else None,
-        regularizer_gradient=partial(regularizer_gradient, params),
-        step_size=step_size,
-    )
-    config = api.SolverConfig(monitor=monitor, **settings)
+    parts: dict[str, Any] = {}
+    if "operator" not in neutral:
+        parts["forward_operator"] = (lambda x: x @ operator.T) if as_functions else operator
+        parts["adjoint_operator"] = (lambda y: y @ operator) if as_functions else None
+    if "regularizer" not in neutral:
+        parts["regularizer_gradient"] = partial(regularizer_gradient, params)
+    transition = api.SILVABurgMirrorTransition(**parts, step_size=step_size)
+    config = config_of(backend, monitor=monitor, **settings)
     model = api.SILVAPoissonMirrorEquilibrium(transition=transition, config=config)
     if as_functions:
         return {"output": model(observation)}

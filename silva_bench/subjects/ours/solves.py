@@ -18,7 +18,7 @@ from silva_bench.subjects.modes import (
     USES_HISTORY,
     Mode,
 )
-from silva_bench.subjects.ours import flagging, given, public_module
+from silva_bench.subjects.ours import config_of, flagging, given, public_module
 
 Function = Callable[..., Array]
 
@@ -67,7 +67,7 @@ def fixed_point(
         shine_refine_steps=refine_steps,
         monitor=monitor,
     )
-    config = api.SolverConfig(**options, **flagging(flag_rows, settings))
+    config = config_of(backend, **options, **flagging(flag_rows, settings))
     if nested and z0.ndim == 2 and z0.shape[1] > 1:
         result = api.solve_equilibrium(lambda parts: _split(f(params, _join(parts))), _split(z0), config)
         return _join(result.z), result.converged, _report(result)
