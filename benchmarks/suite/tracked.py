@@ -15,7 +15,10 @@ class PeerCells(suites.AsvBenchmark):
     params = [BACKENDS, [cell.label for cell in table_of()]]
 
     def experiment(self, backend, label):
-        return SubjectExperiment(load_subject(backend), CELLS[label], "auto", usual_dtype(CELLS[label]))
+        subject, cell = load_subject(backend), CELLS[label]
+        if cell.construction == "ode":
+            return SubjectExperiment(subject, cell, "radau", tol=1e-6)
+        return SubjectExperiment(subject, cell, "auto", usual_dtype(cell))
 
 
 class _Tracked(suites.CountedAsvBenchmark):

@@ -1,7 +1,7 @@
 """Stiff ODEs with parameters, for timing. Each is scaled so that one tolerance suits all its entries.
 
-The first four are in E. Hairer and G. Wanner, Solving Ordinary Differential Equations II, sections IV.1 and
-IV.10; their rates get factors of 1, so that one gradient's entries are comparable.
+The small ones are from Hairer and Wanner, Solving Ordinary Differential Equations II,
+sections IV.1 and IV.10. Their rates get factors of 1, so that one gradient's entries are comparable.
 """
 
 from collections.abc import Callable
@@ -34,14 +34,17 @@ def _van_der_pol(xp: Namespace, params: Params, t: Array, y: Array) -> Array:
 
 
 def _oregonator(xp: Namespace, params: Params, t: Array, y: Array) -> Array:
-    """The species are in units of 1e3, 1e2 and 1e3."""
-    (k,), a, b, c = params, 1e3 * y[0], 1e2 * y[1], 1e3 * y[2]
-    rates = (
-        77.27 * k[0] * (b + a * (1 - 8.375e-6 * a - b)),
-        k[1] * (c - (1 + a) * b) / 77.27,
-        0.161 * k[2] * (a - c),
-    )
-    return xp.stack([rates[0] / 1e3, rates[1] / 1e2, rates[2] / 1e3])
+    """Cells on a ring, which exchange the third species. The three are in units of 1e3, 1e2 and 1e3."""
+    (k,), cells = params, xp.reshape(y, (3, -1))
+    a, b, c = 1e3 * cells[0], 1e2 * cells[1], 1e3 * cells[2]
+    first, second = 77.27 * (b + a * (1 - 8.375e-6 * a - b)), (c - (1 + a) * b) / 77.27
+    third = 0.161 * k[2] * (a - c) + 0.1 * k[3] * (xp.roll(c, 1) - c)
+    return xp.concat([k[0] * first / 1e3, k[1] * second / 1e2, third / 1e3])
+
+
+def _draw_oregonator(rng: np.random.Generator, width: int, batch: int) -> Drawn:
+    y0 = np.array([[1e-3], [2e-2], [3e-3]]) * rng.uniform(0.9, 1.1, (3, max(width // 3, 1)))
+    return {"rates": np.ones(4), "y0": y0.ravel()}, {"times": np.linspace(0, 60, OUTPUTS)}
 
 
 def _allen_cahn(xp: Namespace, params: Params, t: Array, u: Array) -> Array:
@@ -96,12 +99,7 @@ for _name, _summary, _equation, _draw in (
         _van_der_pol,
         _at([2, 0], np.linspace(0, 2, OUTPUTS), factors=2),
     ),
-    (
-        "oregonator",
-        "the Oregonator to t = 360, 3 states",
-        _oregonator,
-        _at([1e-3, 2e-2, 3e-3], np.linspace(0, 360, OUTPUTS), rates=3),
-    ),
+    ("oregonator", "one firing of a ring of Oregonators; any multiple of 3", _oregonator, _draw_oregonator),
     ("allen-cahn", "the Allen-Cahn equation on a ring; any size", _allen_cahn, _draw_allen_cahn),
     ("relaxing", "a driven network with rates from 1 to 1e4; any size", _relaxing_network, _draw_network),
 ):

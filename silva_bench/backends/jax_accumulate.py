@@ -23,7 +23,7 @@ _checkpoint = partial(jax.checkpoint, prevent_cse=False)
 
 
 def _fixed_length(
-    runs: Any, take: Any, give: Any, control: Any, state: Array, total: Array, count: int
+    count: int, runs: Any, take: Any, give: Any, control: Any, state: Array, total: Array
 ) -> tuple[Any, Array]:
     def stretch(control: Any, state: Array, total: Array) -> tuple[Any, Array, Array]:
         control, record = take(control)
@@ -80,7 +80,7 @@ class _Loop:
         return total, (control, saved)
 
     def total(self, *inputs: Array) -> list[Array]:
-        return [_fixed_length(*self.bind(inputs), self.count)[1]]
+        return [_fixed_length(self.count, *self.bind(inputs))[1]]
 
     def backward(
         self, moving: list[int], inputs: Sequence[Array], saved: _Saved, cotangent: Array
@@ -112,6 +112,7 @@ class _Loop:
         moving = [
             position for position, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)
         ]
+        structure: Any
         residuals, structure = jax.tree.flatten((list(inputs), saved))
 
         def restricted(residuals: Sequence[Array]) -> tuple[Callable[..., list[Array]], list[Array]]:
@@ -136,6 +137,7 @@ class _Loop:
 def _with_inputs(function: Callable[..., Any], *examples: Any) -> tuple[Callable[..., Any], list[Array], Any]:
     """`function` with what it captures as a first argument, that argument, and the shapes of its value."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
+    structure: Any
     program, structure = traced.jaxpr, jax.tree.structure(shapes)
 
     def call(captured: Sequence[Array], *arguments: Any) -> Any:
@@ -156,11 +158,12 @@ def accumulate(
     if not jax.sharding.get_abstract_mesh().empty:
         # Types then depend on the mesh, which is gone by the time that the quick gradient is traced.
         return _fixed_length(
-            runs, lambda control: detached(partial(take, control)), give, control, state, total, count
+            count, runs, lambda control: detached(partial(take, control)), give, control, state, total
         )
     runs, of_runs, _ = _with_inputs(runs, control)
     take, of_take, (_, record) = _with_inputs(take, control)
     give, of_give, _ = _with_inputs(give, state, record)
+    structure: Any
     inputs, structure = jax.tree.flatten(
         (*lax.stop_gradient((of_runs, of_take, control)), of_give, state, total)
     )

@@ -10,12 +10,13 @@ import torch
 from torch.utils import _pytree as pytree
 
 from silva_bench.backends.base import Array
-from silva_bench.backends.torch_closures import accumulate, checkpoint, closure, differentiated, pushforward
-from silva_bench.backends.torch_implicit import detached, implicit, linear_solve
+from silva_bench.backends.torch_checkpoint import accumulate, as_called, checkpoint, detached
+from silva_bench.backends.torch_closures import closure, differentiated, pushforward
+from silva_bench.backends.torch_implicit import implicit, linear_solve
 from silva_bench.backends.torch_products import linearize, vjp
 from silva_bench.backends.torch_settings import HALF, rounding_unit, undo_autocast
 from silva_bench.backends.torch_specialize import replay, specialize
-from silva_bench.backends.torch_user import as_called, user_function
+from silva_bench.backends.torch_user import user_function
 
 __all__ = [
     "accumulate",

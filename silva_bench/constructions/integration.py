@@ -119,7 +119,11 @@ class Integration:
             switches = direction * be.constant(switches - origin, y)
             switches = xp.sort(xp.where((switches > first) & (switches < last), switches, last))
         stops = xp.concat([first, switches, last])
-        fixed = (be.to_control(be.stop_gradient(array)) for array in (direction, rising, stops))
+        fixed = (
+            be.to_control(direction),
+            be.to_control(be.stop_gradient(rising)),
+            be.to_control(be.stop_gradient(stops)),
+        )
         steps = StepControl(dae, self._radau(dae, y, z), *fixed, self.max_steps)
         return March(steps, rising, stops), be.constant(origin, y)
 

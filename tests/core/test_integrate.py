@@ -283,3 +283,14 @@ def test_a_long_torch_gradient_takes_its_steps_again_with_the_tensors_that_it_wa
     end, model.gain = model(y / 4), 2.0
     with pytest.raises(InputError, match="changed since"):
         end.backward()
+
+
+def test_torch_dynamics_with_an_if_across_stretches(on_torch):
+    def end(rate):
+        def dynamics(y, z):
+            return torch.stack([rate * y[1], -rate * y[0]]) if y[0] < 5 else y
+
+        y, layer = on_torch.array([[1.0, 0.0]]), on_torch.api.SILVAImplicitDAEStep()
+        return layer.integrate(y, None, [0, 1], dynamics, rtol=1e-4, max_steps=36).differential[-1, 0, 0]
+
+    assert_allclose(on_torch.run(on_torch.grad(end), 3.0), -np.sin(3), rtol=1e-4)

@@ -14,10 +14,12 @@ from silva_bench.measuring.peers import job, search
 from silva_bench.measuring.planning import Sweep
 from silva_bench.measuring.workloads.dae import Rollout
 from silva_bench.measuring.workloads.equilibrium import Equilibrium
+from silva_bench.measuring.workloads.ode import Ode
 from silva_bench.measuring.workloads.physics import Physics
 from silva_bench.subjects import load_subject
 
 SMALL = {
+    "ode": Ode("ode-allen-cahn", 4, 1),
     "equilibrium": Equilibrium("tanh-0.3", 6, 2),
     "physics": Physics("physics-mlp", 4, 3),
     "dae": Rollout("dae-tanh", 4, 2, steps=2, tableau="gauss-2"),
@@ -45,7 +47,9 @@ def patient(monkeypatch):
 @pytest.mark.parametrize(("construction", "library"), PAIRS)
 def test_each_tuned_peer_computes_the_workloads_loss(construction, library):
     cell = SMALL[construction]
-    experiment = SubjectExperiment(load_subject(library), cell, tuned_modes(library, cell)[0])
+    experiment = SubjectExperiment(
+        load_subject(library), cell, [*tuned_modes(library, cell), *cell.modes(load_subject(library))][0]
+    )
     with experiment.scope():
         value, _ = experiment._calls(experiment._solve, timed=False)()()
     assert float(value) == pytest.approx(cell.reference.output, rel=1e-6)

@@ -19,7 +19,9 @@ from silva_problems.registry import numpy_namespace
 from silva_reference import constructions, matrix_free
 from silva_reference.fixed_points import Equilibrium as DenseEquilibrium
 
-KINDS = {(w.construction, w.name): w for w in [*(s.workload for s in FULL), *STANDARD[-9::3], *HELD_OUT[::3]]}
+KINDS = {
+    (w.construction, w.name): w for w in [*(s.workload for s in FULL), *STANDARD[-9::3], *HELD_OUT[:9:3]]
+}
 
 
 def evaluations(experiment):

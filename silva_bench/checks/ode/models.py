@@ -1,6 +1,6 @@
 """Checks of `dae_solve`: constraints, mass matrices, jumps, nested states, and samples that differ."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -29,7 +29,7 @@ class Model(Instance):
         context: CheckContext,
         call: Any,
         solution: Callable[..., Array],
-        inputs: Blocks,
+        inputs: Mapping[str, Any],
         fixed: Any = (),
         **settings: Any,
     ) -> None:
@@ -129,7 +129,7 @@ def mass(context: CheckContext) -> Iterator[Record]:
 def _call_ode(
     xp: Any, function: Any, inputs: Blocks, fixed: tuple, *, dynamics: Any, **settings: Any
 ) -> tuple[Array, Result]:
-    parameter, y0, times = *inputs.values(), *fixed
+    parameter, y0, times = list(inputs.values()) + list(fixed)
     return with_states(xp, function(*over(xp, dynamics, None), (parameter,), y0, None, times, **settings))
 
 
@@ -156,7 +156,7 @@ def _call_fold(
     xp: Any, function: Any, inputs: Blocks, fixed: tuple, *, kept: int | None = None, **settings: Any
 ) -> tuple[Array, Result]:
     """With a `kept` row, the output is only that, and the flags are under "flags"."""
-    rate, y0, pulls, times = *inputs.values(), *fixed
+    rate, y0, pulls, times = list(inputs.values()) + list(fixed)
     fields = over(xp, models.fold_dynamics, models.fold_constraint)
     states, result = with_states(
         xp, function(*fields, (rate,), y0, 2 + 0 * pulls[:, :1], times, args=pulls, **settings)

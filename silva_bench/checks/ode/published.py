@@ -47,10 +47,9 @@ def _judge(context: CheckContext, tolerances: list[float]) -> Iterator[Record]:
         bound = context.bound(tol=LOCAL_ERRORS * tol) + ACCURACY[problem.name]
         yield context.at_most(f"tol={tol:g}: end values", error, bound, f"an entry is off by {error:.2g}")
         if tol == COMPARED_AT and "accepted_steps" in result:
-            fields = (
-                f and partial(f, tuple(dae.parameters.values()))
-                for f in over(numpy_namespace(), dae.equations.dynamics, dae.equations.constraint)
-            )
+            given = numpy_namespace(), tuple(dae.parameters.values())
+            dynamics, constraint = dae.equations.dynamics, dae.equations.constraint
+            fields = partial(dynamics, *given), constraint and partial(constraint, *given)
             theirs = radau_steps(*fields, dae.differential, dae.algebraic, span, tol, tol * smallest)
             tried = int(result["accepted_steps"][0] + result["rejected_steps"][0])
             yield context.at_most(

@@ -3,6 +3,7 @@
 from silva_bench.measuring.workloads.base import Workload
 from silva_bench.measuring.workloads.dae import Rollout
 from silva_bench.measuring.workloads.equilibrium import Equilibrium
+from silva_bench.measuring.workloads.ode import Ode
 from silva_bench.measuring.workloads.physics import Physics
 
 STANDARD: tuple[Workload, ...] = (
@@ -24,6 +25,10 @@ STANDARD: tuple[Workload, ...] = (
     Rollout("dae-tanh-stiff", 32, 64),
     Rollout("dae-tanh-stiff", 200, 1),
     Rollout("dae-tanh", 200, 8, steps=10),
+    Ode("ode-robertson", 3, 1),
+    Ode("ode-hires", 8, 1),
+    Ode("ode-van-der-pol", 2, 1),
+    Ode("ode-allen-cahn", 64, 1),
     Physics("physics-gated", 12, 50, seed=1),
     Physics("physics-gated", 96, 200, seed=2),
     Physics("physics-gated", 640, 30, seed=3),
@@ -45,6 +50,8 @@ HELD_OUT: tuple[Workload, ...] = (
     Rollout("dae-arctan", 12, 16, seed=16, tableau="gauss-3", steps=25),
     Rollout("dae-arctan-stiff", 90, 24, seed=17, steps=15),
     Rollout("dae-reaction-diffusion", 50, 6, seed=18, alias="reaction-diffusion"),
+    Ode("ode-relaxing", 24, 1, seed=19),
+    Ode("ode-oregonator", 12, 1, seed=20),
 )
 
 REALISTIC: tuple[Workload, ...] = (

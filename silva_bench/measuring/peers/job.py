@@ -24,6 +24,8 @@ LIBRARIES = {
     ("torch", "physics"): ("silva-networks",),
     ("torch", "equilibrium"): ("silva-networks", "torchdeq"),
     ("torch", "dae"): ("torchdae", "silva-networks"),
+    ("torch", "ode"): ("torchdiffeq", "torchode", "xitorch"),
+    ("jax", "ode"): ("diffrax",),
     ("jax", "physics"): ("optimistix",),
     ("jax", "equilibrium"): ("jaxopt", "optimistix"),
     ("jax", "dae"): ("optimistix",),
