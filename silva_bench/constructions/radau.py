@@ -120,7 +120,7 @@ class Radau:
 
     def _norm(self, scaled: Array) -> Array:
         flat = scaled.reshape(len(scaled), -1)
-        return (self.be.along_rows(squares=[flat])[0] / flat.shape[1]) ** 0.5
+        return self.be.control.sqrt(self.be.along_rows(squares=[flat])[0] / flat.shape[1])
 
     def _rounding(self, magnitude: Array) -> Array:
         """An algebraic entry can be a difference of larger ones. It is solved for again at each output."""

@@ -4,7 +4,7 @@ import math
 import signal
 import traceback
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -105,16 +105,17 @@ class Search:
         return leader
 
     def in_mode(self, subject: Subject, mode: str) -> Attempt:
-        goal = GOALS[self.dtype]
+        goal, stepped = GOALS[self.dtype], self.cell.construction == "ode" and self.dtype == "float64"
         # The float64 goal is a thousand times the first tolerance: a strict subject that misses it is wrong.
         tolerances = goal.tolerances[:1] if subject.strict and self.dtype == "float64" else goal.tolerances
-        if self.cell.construction == "ode" and self.dtype == "float64":
-            goal, tolerances = replace(goal, near_miss=GOALS["float32"].near_miss), STEP_TOLERANCES
-        for tol in tolerances:
+        for tol in STEP_TOLERANCES if stepped else tolerances:
             best = self.to_beat
             found = attempt(SubjectExperiment(subject, self.cell, mode, self.dtype, self.device, tol), best)
             self.attempts.append(found)
-            if not (goal.accuracy < found.error <= goal.near_miss and found.seconds < best):
+            loose = not found.accurate and (stepped or found.error <= goal.near_miss) and found.seconds < best
+            # Steps that are too long can lose a stiff solution altogether.
+            lost = stepped and found.outcome.startswith("raised") and tol > goal.accuracy
+            if not (loose or lost):
                 break
         return found
 

@@ -19,8 +19,8 @@ from silva_bench.subjects.peers.tuning import Choices, Difficulty, tuned_modes
 
 # Enough that a backward pass seldom takes a step again.
 CHECKPOINTS = 2048
-# Its documentation suggests the second pair for stiff problems.
-GAINS: dict[str, Any] = {"i": {}, "pi": {"pcoeff": 0.3, "icoeff": 0.4}}
+# Its documentation suggests the first pair for stiff problems.
+GAINS: dict[str, Any] = {"pi": {"pcoeff": 0.3, "icoeff": 0.4}, "i": {}}
 OPTIONS: Choices = {
     "solver": ("Kvaerno5", "Kvaerno4", "Kvaerno3", "Tsit5"),
     "steps": ("clipped", "free"),
