@@ -79,7 +79,9 @@ class Supervisor:
     def confirm(self, be: Backend, root: Array, residual: Array, outcome: Outcome, unit: float) -> Outcome:
         """Fail the converged rows whose `residual` in the evaluation that is differentiated is far larger."""
         found, size = (be.to_control(be.xp.max(abs(array), axis=1)) for array in (residual, root))
-        allowed = RECORDED_SLACK * (outcome.residual + unit * size.max()) + unit**0.5 * size
+        allowed = (
+            RECORDED_SLACK * (outcome.residual + unit * be.control.fmax(size, 0).max()) + unit**0.5 * size
+        )
         changed = (outcome.status == CONVERGED) & ~(found <= allowed)
         if not changed.any():
             return outcome

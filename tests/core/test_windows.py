@@ -137,6 +137,12 @@ def test_a_monitor_hears_of_each_step():
     assert heard == [("stage", (2,))] * 5 + [("adjoint", (2,))] * 5
 
 
+def test_a_sample_that_is_not_finite_does_not_fail_the_others():
+    y0 = torch.tensor([[np.nan], [1.0]], requires_grad=True)
+    path = SILVAImplicitDAEStep(on_failure="ignore").rollout(y0, None, np.arange(5), lambda y, z: -y)
+    assert path.converged.tolist() == [[False, True]] * 4
+
+
 def drifting_gain():
     """A learned factor that is 1 while roots are sought, and 2 where it is recorded for the gradient."""
     gain = torch.ones((), requires_grad=True)
