@@ -84,4 +84,4 @@ def together(tree: T, passed_on: Any = ()) -> T:
             copies = [lax.broadcast(leaves[position], (2,)) for position in positions]
             for position, leaf in zip(positions, _reduce(0, [], copies), strict=True):
                 leaves[position] = leaf
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)

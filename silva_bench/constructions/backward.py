@@ -21,6 +21,7 @@ def _series(be: Backend, terms: int, tau: float) -> AdjointSolve:
     """tau times the sum of ((1 - tau) I + tau J)^k over k < terms."""
 
     def solve(product: Map, rhs: Array, transposed: bool) -> Array:
+        product = be.specialize(product, rhs)
         return tau * be.repeat(terms - 1, lambda u: rhs + (1 - tau) * u + tau * product(u), rhs)
 
     return solve

@@ -50,11 +50,13 @@ def gmres(
 
     def adjoint(product: Map, cotangent: Array, transposed: bool) -> Array:
         approximate = transpose(be, inverse, cotangent) if transposed else inverse
-        solved = krylov.gmres(be, lambda v: -product(v), cotangent, *settings, approximate)
+        solved = krylov.gmres(
+            be, be.specialize(lambda v: -product(v), cotangent), cotangent, *settings, approximate
+        )
         return Supervisor("adjoint", remedy, on_failure).review(be, *solved)
 
     def solve(rhs: Array) -> tuple[Array, Outcome]:
-        x, outcome = krylov.gmres(be, operator, rhs, *settings, inverse)
+        x, outcome = krylov.gmres(be, be.specialize(operator, rhs), rhs, *settings, inverse)
         return Supervisor("linear", remedy, on_failure).review(be, x, outcome), outcome
 
     x, outcome = be.linear_solve(operator, rhs, solve, adjoint)

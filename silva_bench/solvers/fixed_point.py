@@ -64,9 +64,9 @@ def solve_resolvent(
     """Solve `x = rhs + product(x)` in each row."""
     if options.solver == "dense":
         return solve_dense(be, lambda v: v - product(v), rhs, options.tol)
+    product = be.specialize(product, rhs)
     if options.solver == "gmres":
         return gmres(be, lambda v: v - product(v), rhs, options.tol, options.max_iter, options.restart)
-    product = be.specialize(product, rhs)
     if options.solver == "auto":
         system = Resolvent(be, product, rhs, auto.tuned(options))
         return system.answer(auto.solve_linear(system, hints.plain_failed))

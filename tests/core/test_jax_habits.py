@@ -143,3 +143,28 @@ def test_a_sharded_batch_is_solved_and_its_failure_is_an_error(layout):
     script = Path(__file__).with_name("on_two_devices.py")
     done = subprocess.run([sys.executable, script, layout], capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr[-3000:]
+
+
+@pytest.mark.parametrize("inner_jit", [False, True])
+@pytest.mark.parametrize("layout", [("NCHW", "OIHW", "NCHW"), ("HNWC", "OWHI", "HNWC")])
+def test_a_convolution_in_any_layout_is_solved_as_written(on_jax, layout, inner_jit):
+    rng = np.random.default_rng(0)
+    sizes = {"N": 2, "C": 4, "H": 5, "W": 3, "O": 4, "I": 2}
+    x, kernel = (rng.normal(size=[sizes[axis] for axis in axes]) for axes in layout[:2])
+
+    def cell(z, x, kernel):
+        spread = jax.lax.conv_general_dilated(
+            z, kernel / 20, (1, 1), "SAME", None, (1, 2), layout, feature_group_count=2
+        )
+        return jnp.tanh(spread + x)
+
+    def solved(x, kernel):
+        step = jax.jit(cell) if inner_jit else cell
+        config = sb.SolverConfig("picard", anderson_batch_dims=0, backward_solver="picard")
+        return (sb.solve_equilibrium(lambda z: step(z, x, kernel), 0 * x, config).z ** 3).sum()
+
+    def unrolled(x, kernel):
+        return (jax.lax.fori_loop(0, 60, lambda _, z: cell(z, x, kernel), 0 * x) ** 3).sum()
+
+    found, expected = (on_jax.run(jax.grad(loss, 1), x, kernel) for loss in (solved, unrolled))
+    assert_allclose(found, expected, rtol=1e-7, atol=1e-9)
