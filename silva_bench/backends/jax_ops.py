@@ -16,6 +16,7 @@ from silva_bench.backends.jax_guard import guard
 from silva_bench.backends.jax_implicit import detached, implicit, linear_solve
 from silva_bench.backends.jax_kernels import across_rows, along_rows, any_row, solve_definite, sum_over
 from silva_bench.backends.jax_loops import cond, repeat, scan, vary, varying_axes, while_loop
+from silva_bench.backends.jax_matrices import inverse, lu_factor, lu_solve, per_matrix
 from silva_bench.backends.jax_specialize import specialize
 from silva_bench.backends.jax_tracing import as_input, evaluate, trace
 from silva_bench.backends.jax_user import user_function
@@ -31,7 +32,11 @@ __all__ = [
     "differentiated",
     "guard",
     "implicit",
+    "inverse",
     "linear_solve",
+    "lu_factor",
+    "lu_solve",
+    "per_matrix",
     "pushforward",
     "repeat",
     "scan",
@@ -44,14 +49,11 @@ __all__ = [
 T = TypeVar("T")
 SHORT_SUM = 6
 """Written out, a sum this short fuses with its neighbours; a matrix product is a call of its own."""
-SMALL_LAPACK_WORK = 20_000
-SWAPS_PER_KERNEL = 8
 
 xp = jnp
 control = jnp
 softplus = jax.nn.softplus
 stop_gradient = lax.stop_gradient
-inverse = jnp.linalg.inv
 vmap = jax.vmap
 
 
@@ -124,44 +126,6 @@ def project(basis: Array, vector: Array, used: Array) -> Array:
 
 def combine(basis: Array, weights: Array) -> Array:
     return sum_over(0, basis * weights[..., None])
-
-
-def per_matrix(function: Callable[..., T], matrices: Array, *others: Array) -> T:
-    # On the CPU a large batched LAPACK call waits for XLA's thread pool from inside it, so a few
-    # independent ones deadlock. Small batches run in place.
-    chunk = max(1, SMALL_LAPACK_WORK // matrices.shape[-1] ** 3)
-    if len(matrices) <= chunk:
-        return function(matrices, *others)
-    return lax.platform_dependent(
-        matrices,
-        *others,
-        cpu=lambda *arrays: lax.map(lambda row: function(*row), arrays, batch_size=chunk),
-        default=function,
-    )
-
-
-def lu_factor(matrices: Array) -> tuple[Array, Array]:
-    lu, pivots = per_matrix(lambda batch: tuple(lax.linalg.lu(batch)[:2]), matrices)
-    size = pivots.shape[-1]
-
-    # JAX's own permutation runs eight kernels for each row, which on small matrices is most of the time.
-    def undo(done: Array, rows: Array) -> Array:
-        row = size - 1 - done
-        other = lax.dynamic_index_in_dim(pivots, row, pivots.ndim - 1, allow_negative_indices=False)
-        return jnp.where(rows == row, other, jnp.where(rows == other, row, rows)).astype(rows.dtype)
-
-    rows = vary(lax.broadcasted_iota(pivots.dtype, pivots.shape, pivots.ndim - 1), varying_axes(pivots))
-    return lu, lax.fori_loop(0, size, undo, rows, unroll=SWAPS_PER_KERNEL)
-
-
-def lu_solve(factors: tuple[Array, Array], rhs: Array) -> Array:
-    def substitute(lu: Array, column: Array) -> Array:
-        column = lax.linalg.triangular_solve(lu, column, left_side=True, lower=True, unit_diagonal=True)
-        return lax.linalg.triangular_solve(lu, column, left_side=True)
-
-    lu, permutation = factors
-    permuted = jnp.take_along_axis(rhs, permutation, axis=-1, mode="promise_in_bounds")
-    return per_matrix(substitute, lu, permuted[..., None])[..., 0]
 
 
 def segment_sum(values: Array, segments: Array, count: int) -> Array:

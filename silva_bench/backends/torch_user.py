@@ -20,7 +20,8 @@ def as_called(function: Callable[..., Any]) -> Callable[..., Any]:
         if torch.is_grad_enabled():
             return function(*arguments)
         with torch.enable_grad(), past_hooks():
-            return tree_map_only(torch.Tensor, torch.detach, function(*arguments))
+            value = function(*arguments)
+        return value.detach() if torch.is_tensor(value) else tree_map_only(torch.Tensor, torch.detach, value)
 
     return call
 

@@ -47,7 +47,7 @@ def on_constraint(stages: Stages, matrices: Array) -> Array:
     be, y, z = stages.be, slice(stages.differential_size), slice(stages.differential_size, None)
     if stages.dae.constraint is None:
         return matrices
-    response = be.per_matrix(be.inverse, matrices[:, z, z]) @ matrices[:, z, y]
+    response = be.inverse(matrices[:, z, z]) @ matrices[:, z, y]
     return matrices[:, y, y] - matrices[:, y, z] @ response
 
 

@@ -51,7 +51,7 @@ def _diagonal_inverse(first: Stages) -> tuple[tuple[Array, Array], Array]:
 
     rates = first.step_size * diagonal(lambda y: dae.slopes(time[None], y[None], z)[0], y)
     blocks = be.eye(first.count, first.count, y) - rates[:, None, None] * first.a
-    blocks = xp.permute_dims(be.per_matrix(be.inverse, blocks), (1, 2, 0))
+    blocks = xp.permute_dims(be.inverse(blocks), (1, 2, 0))
     scales = z[0, 0] if dae.constraint is None else 1 / diagonal(dae.constraint_at(time, y[0]), z)
     return (blocks, xp.tile(scales, (len(first.nodes),))), be.to_control(
         xp.max(rates) < first.tableau.growth_limit

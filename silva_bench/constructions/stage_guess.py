@@ -43,7 +43,7 @@ def better_guess(solver: StageSolver, dae: Dae, time: Array, y: Array, z: Array)
         trial = at.z + column(be, at.length, z) * at.direction
         residual = root.residual(trial)
         defect = largest(
-            be, xp.where(abs(residual) <= CLOSE_ENOUGH * root.terms(trial, residual), 0, residual)
+            be, xp.where(abs(residual) <= CLOSE_ENOUGH * root.terms(trial, residual, 1), 0, residual)
         )
         taken = at.running & (
             (defect < at.defect) | ((at.length <= SHORTEST_STEP) & control.isfinite(defect))

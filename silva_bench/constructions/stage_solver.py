@@ -13,7 +13,12 @@ from silva_bench.constructions.stages import Stages
 from silva_bench.constructions.validation import require_count, require_number
 from silva_bench.errors import InputError, require_choice
 from silva_bench.solvers.auto.chord import chord_root, step_limit
-from silva_bench.solvers.auto.chord_constants import MAX_WIDTH, MIN_SOLVES, WIDTH_PER_SOLVE
+from silva_bench.solvers.auto.chord_constants import (
+    DIRECT_ADJOINT_WIDTH,
+    MAX_WIDTH,
+    MIN_SOLVES,
+    WIDTH_PER_SOLVE,
+)
 from silva_bench.solvers.continuation import Found
 from silva_bench.solvers.criteria import tolerance
 from silva_bench.solvers.gmres import gmres
@@ -171,7 +176,7 @@ class StageSolver:
                 rhs,
                 partial(self._preconditioner, be, chord, rhs, transposed),
             )
-            if chord is None:
+            if chord is None or u.shape[1] <= DIRECT_ADJOINT_WIDTH:
                 return thorough()
             inverse, limit = partial(chord.inverse, transposed), step_limit(u.shape[1], self.linear_max_iter)
             quick = refine(be, product, inverse, rhs, tolerance(be, self.tol, u), steps, limit)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from silva_bench.backends import Array, Map
+from silva_bench.backends import Array, Backend, Map
 from silva_bench.constructions.stage_solver import ADJOINT_REMEDY, StageSolver
 from silva_bench.constructions.window import Window, WindowInverse, each_step, step_residual
 from silva_bench.solvers.auto.chord import jumps, settle, step_limit
@@ -77,26 +77,32 @@ def _judge(solved: Solved, peaks: list[Array], tol: float, rate: float) -> Solve
     return solved.accepted((accuracy.error_ratio <= 1) | (accuracy.at_floor & (rate > STALL_RATE)))
 
 
+def _lengths(
+    be: Backend, correction: Array, unknowns: Array, start: Array, least: float
+) -> tuple[float, float]:
+    """Of a correction: beside the sizes that entries have had, and entry by entry down to a `least` share."""
+    change, size = abs(be.to_control(correction)), abs(be.to_control(unknowns))
+    floor = least * size.max(axis=2, keepdims=True) + np.finfo(size.dtype).tiny
+    return float((change / (size + start + least * floor)).max()), float((change / (size + floor)).max())
+
+
 def _iterate(solver: StageSolver, window: Window, peaks: list[Array], shared: Array) -> Solved | None:
     be, unknowns = window.dae.be, window.guess()
-    eps, tol = epsilon(be, unknowns), tolerance(be, solver.tol, unknowns)
-    limit, start = step_limit(unknowns.shape[2], solver.max_iter), be.to_control(abs(unknowns))
+    eps, start = epsilon(be, unknowns), abs(be.to_control(unknowns))
+    tol = max(tolerance(be, solver.tol, unknowns), TIGHTEST * eps)
+    limit = step_limit(unknowns.shape[2], solver.max_iter)
     inverse = _own_inverse(window, unknowns) if shared is None else WindowInverse(window, shared)
     before, best, idle = math.inf, math.inf, 0
     for iteration in range(1, limit + 1):
         correction = inverse(window.residual(unknowns))
         unknowns = unknowns + correction
-        sizes = np.maximum(abs(be.to_control(unknowns)), start)
-        sizes += eps**0.5 * sizes.max(axis=2, keepdims=True) + np.finfo(sizes.dtype).tiny
-        length = float((abs(be.to_control(correction)) / sizes).max())
+        length, entrywise = _lengths(be, correction, unknowns, start, TIGHTEST * eps / tol)
         rate, before = length / before if length else 0.0, length
         best, idle = (length, 0) if length < STALL_RATE * best else (best, idle + 1)
         stuck = idle >= WINDOW_PATIENCE or iteration == limit or not math.isfinite(length)
-        if (
-            stuck
-            or length * min(1, 4 * rate + (iteration == 1)) <= max(tol, TIGHTEST * eps)
-            or (idle and length < eps**0.5)
-        ):
+        # The judge sees the next correction, and all that would follow it.
+        close = entrywise * (min(1, 2 * rate) or 1) <= tol or (idle and length < eps**0.5)
+        if stuck or close:
             solved = _judge(Solved(inverse, unknowns, None, None, iteration), peaks, tol, rate)
             if stuck or (solved and len(solved.inverse.window) == len(window)):
                 return solved

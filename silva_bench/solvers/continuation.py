@@ -114,13 +114,16 @@ def inspect_move(be: Backend, correction: Map, start: Array, root: Array, rows: 
         watched = share >= column(be, WATCHED_SHARE * most, root)
 
         def visit(seen: tuple[Array, ...]) -> tuple[Array, ...]:
-            index, peak, rise, _, before = seen
-            height = xp.sign(move) * correction(start + move * (index / SEGMENT_POINTS))
+            index, point, peak, rise, _, before = seen
+            height = xp.sign(move) * correction(point)
             rise = xp.where((height - before > rise) & (index > 0), height - before, rise)
-            return index + 1, xp.where(abs(height) > peak, abs(height), peak), rise, before, height
+            peak = xp.where(abs(height) > peak, abs(height), peak)
+            return index + 1, start + move * ((index + 1) / SEGMENT_POINTS), peak, rise, before, height
 
         zero = xp.zeros_like(move)
-        _, peak, rise, at_root, beyond = be.repeat(SEGMENT_POINTS + 2, visit, (zero[0, 0], *[zero] * 4))
+        *_, peak, rise, at_root, beyond = be.repeat(
+            SEGMENT_POINTS + 2, visit, (zero[0, 0], start, *[zero] * 4)
+        )
         level = beyond >= at_root
         rises = (rise > SEGMENT_SLACK * peak) & ~level
         rising, flat = be.along_rows(maxima=[watched & rises, watched & level])

@@ -166,8 +166,14 @@ class Newton:
 
         sizes, first, fresh = entry_sizes(be, at.x, start), at.iterations == 0, at.stale
         surprise = correction if damping == 1 else (correction - (1 - damping) * at.correction) / damping
-        now, before, length, size, defect, origin, typical = largest_each(
-            be, surprise / sizes, at.correction / sizes, correction, at.x, residual, start, root.typical
+        now, before, relative, length, size, defect, origin, typical = largest_each(
+            be,
+            *(v / sizes for v in (surprise, at.correction, correction)),
+            correction,
+            at.x,
+            residual,
+            start,
+            root.typical,
         )
         rate = control.where(first, 0, ratio(be, now, before))
         contracts = rate <= CONTRACTION
@@ -178,7 +184,7 @@ class Newton:
             return terms, accuracy.error_ratio <= 1, accuracy.at_floor
 
         noisy = ~contracts & (length <= LARGEST_NOISE * control.maximum(size, typical))
-        close = at.running & ((length <= max(root.tol, TIGHTEST * eps) * size) | noisy)
+        close = at.running & ((relative <= root.tol) | (length <= TIGHTEST * eps * size) | noisy)
         # Judging costs two evaluations of the batch, so a row that is close waits for the others.
         urgent = at.running & (~contracts | (at.iterations >= self.max_iter))
         waits = close & be.any_row(at.running & ~close) & ~be.any_row(urgent)

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from silva_bench.backends import Array, Backend, Map
-from silva_bench.solvers.criteria import epsilon, probe_vector
+from silva_bench.solvers.criteria import epsilon, irregular
 from silva_bench.solvers.driver import column
 
 TIGHTEST = 8
@@ -48,18 +50,21 @@ class Root:
     constant_terms: Map | None = None
     """The size of the terms that do not move with `x`, where it is known."""
 
-    def terms(self, x: Array, residual: Array) -> Array:
+    def terms(self, x: Array, residual: Array, directions: int = 2) -> Array:
         """The size of each equation's terms at `x`, by finite differences from its `residual` there."""
         be, xp = self.be, self.be.xp
         step = min(max(self.tol, ROUNDING * epsilon(be, x)), LONGEST_DIFFERENCE)
 
-        def measure(measured: tuple[Array, Array]) -> tuple[Array, Array]:
-            direction, terms = measured
-            change = xp.nan_to_num(abs(self.residual(x + x * direction) - residual), nan=0.0, posinf=0.0)
-            return xp.roll(direction, 1), xp.maximum(terms, change)
+        def measure(measured: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            point, other, terms = measured
+            change = abs(self.residual(point) - residual)
+            return other, other, xp.where((change > terms) & (change < xp.inf), change, terms)
 
         # One direction can cancel within an equation.
-        terms = be.repeat(2, measure, (step * probe_vector(be, x), xp.zeros_like(x)))[1] / step
+        shares = (be.constant(step * np.roll(irregular(x.shape[1]), shift), x) for shift in (0, 1))
+        terms = (
+            be.repeat(directions, measure, (*(x + x * share for share in shares), xp.zeros_like(x)))[2] / step
+        )
         return terms if self.constant_terms is None else terms + self.constant_terms(x)
 
     def accuracy(self, x: Array, residual: Array, terms: Array, correction: Array, rate: Array) -> Accuracy:

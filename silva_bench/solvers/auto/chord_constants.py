@@ -6,6 +6,8 @@ WIDTH_PER_SOLVE = 40
 """Each stage system repays about this many columns of the Jacobian that the shared inverse needs."""
 MAX_WIDTH = 1024
 """Above this many unknowns, inverting one matrix takes longer than GMRES takes for a short rollout."""
+DIRECT_ADJOINT_WIDTH = 8
+"""Up to this many unknowns, an adjoint's matrix takes fewer products than its chord steps would."""
 SAMPLES = 4
 """Rows whose Jacobians are averaged, so that one unusual row does not set the inverse of all."""
 SAMPLED_WIDTH = 64
