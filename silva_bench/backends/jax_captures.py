@@ -45,11 +45,10 @@ def differentiated(arrays: Sequence[Array]) -> list[Array]:
 
 
 def pushforward(function: Callable[..., Array], primals: Sequence[Array], tangents: Sequence[Array]) -> Array:
-    axes = varying_axes((primals, tangents))
-    primals, tangents = vary((tuple(primals), tuple(tangents)), axes)
-    if all(
-        equation.primitive.name != "custom_vjp_call" for equation in equations(trace(function, *primals)[0])
-    ):
+    pairs = (vary(pair, varying_axes(pair)) for pair in zip(primals, tangents, strict=True))
+    primals, tangents = zip(*pairs, strict=True)
+    program = jax.make_jaxpr(function)(*primals).jaxpr
+    if all(equation.primitive.name != "custom_vjp_call" for equation in equations(program)):
         return jax.jvp(function, primals, tangents)[1]
     # It has no forward mode, but its pullback is linear, and so has the product as its own pullback.
     value, pullback = jax.vjp(function, *primals)

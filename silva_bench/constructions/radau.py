@@ -250,11 +250,13 @@ class Radau:
         checked_field = self.field(step.times[:, count:], points[:, count:])
         error = self._estimate(step, end, checked_field, add(*allowed(points[:, count - 1 : count])))
         if probe := self.probe:
-            rows, unprobed = probe.active & (error <= 1), (tangent, error)
+            # A tangent that is about to overflow, as in a long chaotic run, must not stop the state.
+            bounded = be.along_rows(maxima=[peaks])[0] < xp.finfo(peaks.dtype).max ** 0.5
+            rows, unprobed = probe.active & bounded & (error <= 1), (tangent, error)
 
             def probed() -> tuple[Array, Array]:
                 values, own = self._probed(step, probe.field_at(step.times, points), unprobed[0], peaks, rows)
-                return values, control.where(
+                return be.select(rows, values, unprobed[0]), control.where(
                     rows & plan.probed, control.maximum(unprobed[1], own), unprobed[1]
                 )
 

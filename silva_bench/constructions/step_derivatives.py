@@ -31,13 +31,22 @@ def block_length(solver: StageSolver, state: Array) -> int:
     return min(max(BLOCK_ENTRIES // (rows * width**2), 1), LONGEST_BLOCK) if is_dense(solver, state) else 1
 
 
-def _stage_jacobians(be: Backend, product: Map, like: Array, own: Array) -> Array:
+def _stage_jacobians(be: Backend, product: Map, like: Array, own: Array, transposed: bool) -> Array:
     """H J at every stage of `like`, or its transpose. `own` is what the increments add to each diagonal."""
     xp, (rows, steps, count, width) = be.xp, like.shape
     identity = be.eye(width, width, like)
     units = xp.broadcast_to(identity[:, None, None], (width, rows, steps * count, width))
-    columns = be.vmap(product)(units.reshape(width, rows, -1)).reshape(width, *like.shape)
-    return xp.permute_dims(columns, (2, 1, 3, 4, 0)) + own[:, None, :, None] * identity
+    units = units.reshape(width, rows, -1)
+    # JAX traces the forward product even for a gradient, and cannot vmap that of a `custom_vjp`.
+    (columns,) = (
+        [be.vmap(product)(units)]
+        if transposed
+        else be.scan(lambda _, unit: (None, (product(*unit),)), None, (units,))[1]
+    )
+    return (
+        xp.permute_dims(columns.reshape(width, *like.shape), (2, 1, 3, 4, 0))
+        + own[:, None, :, None] * identity
+    )
 
 
 def _sweep(
@@ -51,7 +60,7 @@ def _sweep(
         slopes, source, target = slopes.T, target, source
     linked = np.arange(steps) != (steps - 1 if transposed else 0)
     own = slopes.sum(axis=1) - np.outer(linked, source) * target.sum()
-    blocks = _stage_jacobians(be, product, rhs, be.constant(own[..., None], rhs) * mask)
+    blocks = _stage_jacobians(be, product, rhs, be.constant(own[..., None], rhs) * mask, transposed)
     coupling = be.constant(slopes[:, None, :, None], rhs) * (mask * be.eye(width, width, rhs))[:, None]
     diagonal = be.eye(count, count, rhs)[:, None, :, None]
     source, target = be.constant(source[:, None], rhs) * mask, be.constant(target[None], rhs)

@@ -294,3 +294,26 @@ def test_torch_dynamics_with_an_if_across_stretches(on_torch):
         return layer.integrate(y, None, [0, 1], dynamics, rtol=1e-4, max_steps=36).differential[-1, 0, 0]
 
     assert_allclose(on_torch.run(on_torch.grad(end), 3.0), -np.sin(3), rtol=1e-4)
+
+
+def test_a_tangent_that_overflows_does_not_stop_the_state(on_torch):
+    y, layer = on_torch.array([[0.0]], "float32").requires_grad_(), on_torch.api.SILVAImplicitDAEStep()
+    path = layer.integrate(y, None, [0, 0.01, 1], lambda y, z: 200 * y, max_steps=400)
+    assert not path.differential.any()
+
+
+def test_jax_dynamics_with_a_custom_vjp_inside_shard_map(on_jax):
+    turn = jax.custom_vjp(lambda x: 10 * x)
+    turn.defvjp(lambda x: (10 * x, None), lambda _, cotangent: (10 * cotangent,))
+
+    def end(sign, y):
+        layer = on_jax.api.SILVAImplicitDAEStep()
+        return layer.integrate(y, None, [0, 1], lambda y, z: sign * turn(y[::-1])).differential[-1]
+
+    mesh = jax.make_mesh((1,), ("rows",), axis_types=(jax.sharding.AxisType.Auto,))
+    shared, split = jax.P(), jax.P("rows")
+    sharded = jax.shard_map(end, mesh=mesh, in_specs=(shared, split), out_specs=split)
+    gradient = jax.jit(jax.grad(lambda y: sharded(on_jax.array([1.0, -1.0]), y)[0, 0]))(
+        on_jax.array([[0.0, 0.0]])
+    )
+    assert_allclose(gradient, [[np.cos(10), np.sin(10)]], rtol=1e-5)
