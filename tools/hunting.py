@@ -23,6 +23,8 @@ LAYERS = tuple(f"silva_bench.{name}" for name in ("solvers", "constructions", "c
 LIKELY_KILLERS_SECONDS = 2.0
 # Of the corpus's time, and again of the tests'. Only lines that most trials run have more than this.
 SEARCH_SECONDS = 2.5
+# A trial that is the quickest to run some line of the file is ranked as if it took this share of its time.
+NEW_LINES_WEIGHT = 0.05
 # A trial hangs once it has used this much CPU time, plus this multiple of its time on the unchanged code.
 HANG_SECONDS, HANG_FACTOR = 10, 20
 
@@ -107,15 +109,18 @@ class Hunter:
     sound: dict[str, bool] = field(default_factory=dict)
 
     def _reached(self, mutant: Mutant, trials: list[Trial]) -> list[Trial]:
-        """Those that have killed in this file, then the quickest of each kind, then the next quickest."""
+        """Those that have killed in this file, then the quickest to run each of its lines or of each kind."""
         places = self.reach(mutant)
         reached = [t for t in trials if t.passed and any(line in t.lines.get(at, ()) for at, line in places)]
         seen: Counter[str] = Counter()
-        ranks = {}
+        ranks, covered = {}, set[int]()
         for trial in sorted(reached, key=lambda trial: trial.seconds):
             seen.update(trial.kinds)
             alike = min(seen[kind] for kind in trial.kinds)
-            ranks[trial.name] = -self.kills[mutant.path, trial.name], alike * trial.seconds
+            lines = trial.lines.get(mutant.path, set())
+            weight = alike if lines <= covered else NEW_LINES_WEIGHT
+            covered |= lines
+            ranks[trial.name] = -self.kills[mutant.path, trial.name], weight * trial.seconds
         return sorted(reached, key=lambda trial: ranks[trial.name])
 
     def _confirmed(self, mutant: Mutant, trials: list[Trial]) -> tuple[str, str] | None:

@@ -65,7 +65,7 @@ class OneNewtonSolve(SingularIsFailure, Stepper):
         return super().dae_step(*arguments, **_with_defaults(arguments[3], settings))
 
 
-@_by_euler("dae-times-are-rounded", "dae_rollout", ONE_SIDED_TIMES)
+@_by_euler("dae-times-are-rounded", "dae_rollout", ONE_SIDED_TIMES, PRINCIPAL_ROOT)
 class TimesAreRounded(OneNewtonSolve):
     """Casts the times to the state's dtype before it subtracts them, and puts nodes exactly on the grid."""
 
@@ -81,10 +81,10 @@ class TimesAreRounded(OneNewtonSolve):
 
 @_by_euler("dae-last-stretch-is-dropped", "dae_rollout")
 class LastStretchIsDropped(TimesAreRounded):
-    """Cuts a long rollout into stretches of 256 steps, and stands still in the last if it is incomplete."""
+    """Cuts a long rollout into stretches of 16 steps, and stands still in the last if it is incomplete."""
 
     def grid(self, times: Tensor, like: Tensor) -> Tensor:
-        complete = (len(times) - 1) // 256 * 256
+        complete = (len(times) - 1) // 16 * 16
         return times.clamp(max=times[complete]) if complete else times
 
 

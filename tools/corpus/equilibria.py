@@ -53,6 +53,20 @@ def chosen_solver(draw: Draw) -> Results:
     return draw.outcome(z, x=x, weight=weight)
 
 
+@program(draws=3)
+def one_bad_row(draw: Draw) -> Results:
+    """Under the default `on_failure`, so that an error is due."""
+    weight, x = _cell(draw, 0.5)
+    offset = torch.zeros_like(x)
+    offset[-1, 0] = draw.in_turn([torch.nan, torch.inf, 1.0])
+    config = draw.api.SolverConfig(solver=draw.choice("auto", "picard", "anderson"), max_iter=100)
+
+    def f(z: torch.Tensor) -> torch.Tensor:
+        return torch.where(offset == 0, torch.tanh(z @ weight + x), z + offset)
+
+    return draw.outcome(draw.api.solve_equilibrium(f, 0 * x, config).z)
+
+
 @program(draws=5)
 def backward_policy(draw: Draw) -> Results:
     weight, x = _cell(draw, 0.7)

@@ -48,7 +48,7 @@ def _in_float32(call: Any, xp: Any, function: Any, inputs: Blocks, fixed: tuple,
     return call(xp, function, narrow, fixed, **options)
 
 
-@vouched("float64-times", costly=True)
+@vouched("float64-times")
 def float64_times(context: CheckContext) -> Iterator[Record]:
     """With float32 states, times near 1.7e9 are subtracted before rounding; a coarse clock is loud."""
     offsets, tol = np.array([0, 0.25, 0.75, 1.0]), bounds.TOLERANCE["float32"]

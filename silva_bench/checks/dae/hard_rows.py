@@ -121,7 +121,7 @@ def rough_equations(context: CheckContext) -> Iterator[Record]:
     yield from _judge(instance, "entries apart", y * (3**0.5 - 1))
 
 
-def _upper_branch(y: np.ndarray) -> np.ndarray:
+def upper_branch(y: np.ndarray) -> np.ndarray:
     """The root of y = z^3/3 - z above the fold at z = 1, which ends at y = -2/3."""
     return np.where(y > -2 / 3, 2 * np.cos(np.arccos(1.5 * y + 0j) / 3).real, np.nan)
 
@@ -132,9 +132,9 @@ def impasse_rows(context: CheckContext) -> Iterator[Record]:
     size = 3.0
     ends = -2 / 3 + np.array([[4.0], [0.5], [0.02], [-0.02], [-0.3], [-1.6], [-2.9]])
     y = ends + size
-    instance = flagging(DaeSteps(context, FOLDED, y, _upper_branch(y), (0.0, size)))
+    instance = flagging(DaeSteps(context, FOLDED, y, upper_branch(y), (0.0, size)))
     result, bound = instance.evaluate(), context.bound(CONDITION, tol=instance.settings["tol"])
-    expected = np.hstack([ends, _upper_branch(ends)])
+    expected = np.hstack([ends, upper_branch(ends)])
     yield from judge_rows(context, "step", result["converged"], result["output"], expected, bound)
 
 
