@@ -182,12 +182,20 @@ class Physics:
 
         rate, outcome, apart = be.detached(solve)
         rate = require_that(be, rate, apart, CENTRED_TIMES if declared_coupled else MIXED_ROWS)
-        rate = config.supervisor("derivative", remedy).review(be, rate, outcome)
+        supervisor = config.supervisor("derivative", remedy)
+        rate = supervisor.review(be, rate, outcome)
         # dz/dt is the fixed point of the transition's total derivative, which also depends on z.
         total_derivative = layout.on_rows(lambda w: be.linearize(self.transition, state, times)[1](w, ones))
         rate = resumable(be, total_derivative, rate, config.alpha)
         resumed = resumable_linear(be, adjoint, config.alpha)
-        rate = layout.restore(be.implicit(total_derivative, rate, resumed, fixed_point=True))
+        recorded: list[Array] = []
+        root, rate = (
+            rate,
+            be.implicit(total_derivative, rate, resumed, fixed_point=True, inspect=recorded.append),
+        )
+        if recorded:
+            outcome = supervisor.confirm(be, root, recorded[0] - root, outcome, options.rounding_unit)
+        rate = layout.restore(rate)
         prediction, along_readout = be.linearize(self._read, state)
         if not declared_coupled:
             apart = be.detached(lambda: _keeps_rows_apart(be, along_readout, [state], options.rounding_unit))

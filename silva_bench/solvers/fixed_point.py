@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.solvers.anderson import Anderson
 from silva_bench.solvers.auto import fixed_point as auto
+from silva_bench.solvers.auto.small_systems import solve_small
 from silva_bench.solvers.broyden import Broyden, Inverse
 from silva_bench.solvers.dense import solve_dense
 from silva_bench.solvers.driver import Method, State, iterate
@@ -68,6 +69,8 @@ def solve_resolvent(
     if options.solver == "gmres":
         return gmres(be, lambda v: v - product(v), rhs, options.tol, options.max_iter, options.restart)
     if options.solver == "auto":
+        if direct := solve_small(be, product, rhs, options):
+            return direct
         system = Resolvent(be, product, rhs, auto.tuned(options))
         return system.answer(auto.solve_linear(system, hints.plain_failed))
     system = Resolvent(be, product, rhs, options)
