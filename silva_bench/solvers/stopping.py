@@ -119,9 +119,7 @@ class FixedPoint:
         else:
             examinable = open_rows
         # Stalled above the floor, the terms may be constants that cancel. They must leave half of the digits.
-        stalled = (earlier.idle >= method.floor_patience) & (
-            norm <= control.minimum(self.eps**0.5 * size, 2 * earlier.best_norm)
-        )
+        stalled = (earlier.idle >= method.floor_patience) & (norm <= self.eps**0.5 * size)
         point = Candidate(x, residual, norm, size, examinable & small, examinable & stalled)
         examined = examinable & (point.stalled | self._is_near(point, passable))
         error_ratio, never = control.where(open_rows, error_ratio, 0), control.zeros_like(small)

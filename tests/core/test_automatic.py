@@ -43,6 +43,11 @@ def test_a_slow_rotating_layer_converges_in_float32(on):
     assert on.run(layer, x, dtype="float32").converged.all()
 
 
+def test_rows_at_their_rounding_do_not_wait_out_the_budget(on_torch):
+    layer, x = orthogonal_layer(on_torch, torch.tanh, 0.995, 64, 0.015, "float32", max_iter=3000)
+    assert on_torch.run(layer, x, dtype="float32").converged.all()
+
+
 def test_extrapolation_that_cannot_help_costs_few_steps(on_torch):
     for rows in (8, 16, 32):
         counts = [

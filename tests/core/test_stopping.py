@@ -152,8 +152,9 @@ def test_a_row_is_not_excused_by_its_neighbours_rounding(on):
     assert result.converged.tolist() == [False, True]
 
 
-def test_a_row_that_is_small_by_cancellation_meets_its_own_rounding(on_torch):
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", [0, 2, 4, 6])
+def test_a_row_that_is_small_by_cancellation_meets_its_own_rounding(on_torch, seed):
+    rng = np.random.default_rng(seed)
     weight, x = rng.normal(size=(4, 4)) / 3, 3e-3 * rng.normal(size=(50, 4))
     result = solve(on_torch, lambda xp, z, w, x: (z @ w + 2) - 2 + x, 0 * x, weight, x, dtype="float32")
     assert result.converged.all()

@@ -1,28 +1,30 @@
 """The tuned constants of the default solvers, each with its reason."""
 
-FIRST_STEPS = 4
-"""Unchecked iterations before the first check: enough to measure a rate, fewer than any real solve needs."""
+FIRST_STEPS = 6
+"""Unchecked iterations before the first check: enough for a rate, and seldom more than a solve needs."""
 GROWTH = 4
 """A run of unchecked iterations is at most this many times all before it, since early rates mislead."""
-AIM = 2
-"""Runs aim this far below the tolerance, since one check more costs as much as several iterations."""
+AIM = 1.4
+"""Runs aim this far below the tolerance, since one check more costs as much as a few iterations."""
 ENTRY_AIM = 10
 """The same under the default tolerance, where the worst entry of a wide state lags the norm by about this."""
 PROBES_WAIT = 150
 """For this many steps, entries are probed only once every row's norm passes: most solves then probe once."""
 
-PLAIN_STEPS = 20
-"""Extrapolation starts once more steps than this are expected. A cycle takes up to 16."""
+PLAIN_STEPS = 10
+"""Extrapolation starts once more steps than this are expected. A first cycle takes up to 8."""
 DIFFERENCES = 6
 """Strides in a cycle. More resolve more modes, but float32 cannot tell them apart, and each holds a state."""
+SINGLE_STRIDES = 20
+"""Up to this many steps a stride is one step, since the map is still far from linear over longer cycles."""
 STRIDE_PACE = 64
 """The stride grows by two for each of this many steps taken: slow modes need long strides to show."""
 LONGEST_STRIDE = 32
 """A contraction of 0.999 shows in float32 at this stride, and a cycle is still short beside the budget."""
 PROMISED_FALL = 0.7
 """Extrapolating costs strides, so it must promise this share of the residual that plain steps would leave."""
-SAVED_STRIDES = 3
-"""One of the slowest rows must also gain this many strides, about what the trial and a check cost."""
+CYCLE_COST = 3
+"""One of the slowest rows must also gain the trial's strides and this many steps, which the algebra costs."""
 SLOWEST_SHARE = 0.7
 """Those are the rows that need at least this share of the most steps that any does."""
 MISPREDICTION = 0.2

@@ -8,7 +8,7 @@ the unit disc, extrapolating cannot shrink or flip a mode that grows, so it neve
 import numpy as np
 
 from silva_bench.backends import Array, Backend, Map
-from silva_bench.solvers.auto.constants import DIFFERENCES, MISPREDICTION, PROMISED_FALL, SAVED_STRIDES
+from silva_bench.solvers.auto.constants import CYCLE_COST, DIFFERENCES, MISPREDICTION, PROMISED_FALL
 from silva_bench.solvers.driver import State, column
 from silva_bench.solvers.estimates import for_each
 from silva_bench.solvers.stopping import FixedPoint
@@ -112,5 +112,6 @@ def cycle(
         holds = control.maximum(found - promised, bend) <= MISPREDICTION * plain
         return be.select(tried & holds, limit + moves[0], last), stride * (DIFFERENCES + TRIAL_STRIDES)
 
-    pays = be.any_row(tried & slowest & (promised < rate**SAVED_STRIDES * plain))
+    cost = (TRIAL_STRIDES + CYCLE_COST / stride).astype(rate.dtype)
+    pays = be.any_row(tried & slowest & (promised < rate**cost * plain))
     return *be.cond(pays, extrapolate, lambda: (last, stride * DIFFERENCES)), pays

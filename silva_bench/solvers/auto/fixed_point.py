@@ -79,9 +79,11 @@ def _merge(be: Backend, rows: Array, chosen: State, otherwise: State) -> State:
 
 
 def _reopen(system: FixedPoint, state: State, turn: Array) -> State:
-    """The rows that were given up start again, unless they were still improving or had all but arrived."""
+    """The rows that were given up start again, unless they were at their best or had all but arrived."""
     be, control, given_up = system.be, system.be.control, _given_up(system, state)
-    goes_on = (state.norm < state.rounding / system.eps**0.5) | ((state.idle == 0) & (turn == 1))
+    goes_on = (state.norm < state.rounding / system.eps**0.5) | (
+        (state.norm <= state.best_norm) & (turn == 1)
+    )
     # Rows that ran out of budget must not take up this one.
     status = control.where(given_up, MAX_ITER, control.where(state.active, STALLED, state.status))
     return _merge(be, given_up & ~goes_on, system.begin(), state)._replace(
@@ -100,7 +102,7 @@ def _keep_better(system: FixedPoint, before: State, end: State) -> State:
 
 
 def _solve(system: FixedPoint, patience: Array, rescue: _Rescue) -> tuple[State, Array]:
-    """Also the rows that were given up when they were no longer improving."""
+    """Also the rows that were given up past their best."""
     be, control, max_iter = system.be, system.be.control, system.options.max_iter
     plain = PlainIteration(system, control.minimum(patience, max(max_iter // 3, constants.FIRST_STEPS)))
     first, advance = from_start(system)
@@ -117,7 +119,7 @@ def _solve(system: FixedPoint, patience: Array, rescue: _Rescue) -> tuple[State,
         opened = be.cond(turn > 0, partial(_reopen, system, state, turn), lambda: state)
         end = iterate(system, _Turn(plain, rescue, turn, max_iter - kept_back), opened, max_iter, advance)[0]
         end = be.cond(turn > 0, partial(_keep_better, system, state, end), lambda: end)
-        return end, turn + 1, failed | (_given_up(system, state) & (state.idle > 0))
+        return end, turn + 1, failed | (_given_up(system, state) & ~(state.norm <= state.best_norm))
 
     state, _, failed = be.while_loop(unfinished, take_turn, (first, first.spent, first.idle > 0))
     spent = (state.status == STALLED) & (state.iterations >= max_iter)

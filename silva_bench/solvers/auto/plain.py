@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-from silva_bench.backends import Array
+from silva_bench.backends import Array, Backend
 from silva_bench.solvers.auto import constants
 from silva_bench.solvers.auto.extrapolation import TRIAL_STRIDES, cycle
+from silva_bench.solvers.criteria import ROUNDING_FLOOR, STALLED_FLOOR
 from silva_bench.solvers.driver import Method, State, shortfall
-from silva_bench.solvers.stopping import FixedPoint
+from silva_bench.solvers.stopping import FAST_CONDITION, FixedPoint
 
 
 class _LastCheck(NamedTuple):
@@ -16,6 +17,14 @@ class _LastCheck(NamedTuple):
     """The fall of each row's log residual per step."""
     cycled: Array
     extrapolated: Array
+
+
+def _stride(be: Backend, spent: Array, budget: Array) -> Array:
+    """The steps between a cycle's points. Even ones make it a whole number of periods 2, 3, 4, 6 and 12."""
+    control = be.control
+    even = control.minimum(control.maximum(spent // constants.STRIDE_PACE * 2, 2), constants.LONGEST_STRIDE)
+    wanted = control.where(spent < constants.SINGLE_STRIDES, 1, even)
+    return control.minimum(wanted, budget // (constants.DIFFERENCES + TRIAL_STRIDES))
 
 
 class PlainIteration(Method):
@@ -48,20 +57,23 @@ class PlainIteration(Method):
         system, be, control = self.system, self.system.be, self.system.be.control
         needed, pace = self._forecast(state, last)
         (most_needed,) = be.across_rows(maxima=[needed])
+        at_floor = state.norm <= system.stalled_floor / system.eps * state.rounding
         # Rounding can hold a mode near -1 on a cycle of two, whose middle is far nearer to the root.
-        cycling = (state.idle > 0) & (state.norm <= system.stalled_floor / system.eps * state.rounding)
-        # Even strides make a cycle a whole number of periods 2, 3, 4, 6 and 12.
-        stride = control.minimum(state.spent // constants.STRIDE_PACE * 2, constants.LONGEST_STRIDE)
-        stride = control.minimum(
-            control.maximum(stride, 2), budget // (constants.DIFFERENCES + TRIAL_STRIDES)
+        cycling = (state.idle > 0) & at_floor
+        # Rows that rounding keeps just short of the tolerance wait for checks, not for steps.
+        arrived = (
+            at_floor
+            & (state.error_ratio <= STALLED_FLOOR / ROUNDING_FLOOR)
+            & (state.condition <= FAST_CONDITION)
         )
-
+        travelled = control.where(be.any_row(state.active & ~arrived), state.spent, constants.SINGLE_STRIDES)
+        stride = _stride(be, travelled, budget)
         # After a cycle that did not repay its cost, plain steps double the count before the next one.
-        in_vain = last.cycled & ~last.extrapolated
+        in_vain = last.cycled & ~last.extrapolated & ~be.any_row(state.active & at_floor)
 
         def unchecked() -> tuple[Array, Array, Array]:
             longest = control.maximum(
-                control.where(in_vain, 1, constants.GROWTH) * state.spent, constants.FIRST_STEPS
+                control.where(in_vain, 1, constants.GROWTH) * travelled, constants.FIRST_STEPS
             )
             count = control.minimum(
                 control.fmax(control.ceil(most_needed), 1), control.minimum(budget, longest)
