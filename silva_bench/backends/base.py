@@ -29,6 +29,10 @@ class Backend(Protocol):
     @property
     def control(self) -> Any: ...
 
+    @property
+    def is_eager(self) -> bool:
+        """Whether operations run one by one from Python, so that shapes may follow from values."""
+
     def is_array(self, value: object) -> bool: ...
 
     def tree_flatten(self, tree: Any, like: Any = None) -> tuple[list[Any], Callable[[list[Any]], Any]]:

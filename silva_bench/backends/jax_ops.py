@@ -52,6 +52,7 @@ SHORT_SUM = 6
 
 xp = jnp
 control = jnp
+is_eager = False
 softplus = jax.nn.softplus
 stop_gradient = lax.stop_gradient
 vmap = jax.vmap

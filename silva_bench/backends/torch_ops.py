@@ -41,6 +41,7 @@ T = TypeVar("T")
 
 xp = array_api_compat.torch
 control = np
+is_eager = True
 is_array = torch.is_tensor
 stop_gradient = torch.detach
 vmap = torch.vmap

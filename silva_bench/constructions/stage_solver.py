@@ -179,7 +179,8 @@ class StageSolver:
             if chord is None or u.shape[1] <= DIRECT_ADJOINT_WIDTH:
                 return thorough()
             inverse, limit = partial(chord.inverse, transposed), step_limit(u.shape[1], self.linear_max_iter)
-            quick = refine(be, product, inverse, rhs, tolerance(be, self.tol, u), steps, limit)
+            # A norm takes fewer steps to meet than the worst entry took.
+            quick = refine(be, product, inverse, rhs, tolerance(be, self.tol, u), steps - steps // 4, limit)
             return be.cond(be.any_row(quick[1].status != CONVERGED), thorough, lambda: quick)
 
         def adjoint(product: Map, rhs: Array, transposed: bool) -> Array:

@@ -28,7 +28,7 @@ def tries_windows(solver: StageSolver, first: Stages, steps: int) -> bool:
     """A compiled loop has no overhead to save."""
     tableau = first.tableau
     linear_end = tableau.ends_on_last_stage or tableau.endpoint_weights is not None
-    return first.be.control is np and solver.is_plain and linear_end and steps >= SHORTEST_WINDOW
+    return first.be.is_eager and solver.is_plain and linear_end and steps >= SHORTEST_WINDOW
 
 
 def prefers_newton(solver: StageSolver, rows: int, width: int) -> bool:

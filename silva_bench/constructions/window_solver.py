@@ -14,7 +14,7 @@ import numpy as np
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.constructions.stage_solver import ADJOINT_REMEDY, StageSolver
 from silva_bench.constructions.window import Window, WindowInverse, each_step, step_residual
-from silva_bench.solvers.auto.chord import jumps, settle, step_limit
+from silva_bench.solvers.auto.chord import is_far, settle, step_limit
 from silva_bench.solvers.auto.chord_constants import (
     BRANCH_TOLERANCE,
     SAME_ROOT,
@@ -22,6 +22,7 @@ from silva_bench.solvers.auto.chord_constants import (
     WINDOW_PATIENCE,
     WINDOW_REUSE,
 )
+from silva_bench.solvers.continuation import inspect_move
 from silva_bench.solvers.criteria import epsilon, tolerance
 from silva_bench.solvers.dense import jacobians
 from silva_bench.solvers.refinement import refine, solve_directly
@@ -124,8 +125,14 @@ def _on_branch(solver: StageSolver, solved: Solved, shared: Array) -> Array:
     def inverse(residual: Array) -> Array:
         return residual @ shared.mT
 
-    root = Root(be, stages.residual, BRANCH_TOLERANCE, typical)
-    return ~jumps(root, inverse, guess, settle(be, root.residual, inverse, guess), u, rows)
+    far = is_far(be, settle(be, stages.residual, inverse, guess), u, typical)
+    if far.any():
+        chosen = be.from_control(far, u)
+        few = stages.on_rows(lambda values: values[chosen])
+        rows[far] = ~inspect_move(be, lambda x: inverse(few.residual(x)), guess[chosen], u[chosen], far[far])[
+            0
+        ]
+    return rows
 
 
 def solve_window(solver: StageSolver, window: Window, peaks: list[Array], shared: Array) -> Solved | None:

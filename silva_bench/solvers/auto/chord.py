@@ -8,8 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.solvers.auto.chord_constants import PROBE_STEPS, REACH, STALL_RATE, STEP_LIMIT
 from silva_bench.solvers.continuation import Found, inspect_move
@@ -50,12 +48,11 @@ def settle(be: Backend, residual: Map, inverse: Map, start: Array) -> _Point:
     return be.repeat(2, partial(_step, residual, inverse), _Point(start, zero, zero))
 
 
-def jumps(root: Root, inverse: Map, start: Array, settled: _Point, x: Array, rows: Array) -> Array:
-    """Which of `rows` have their root `x` on another branch than `start`."""
-    be, sizes = root.be, entry_sizes(root.be, x, root.typical)
+def is_far(be: Backend, settled: _Point, x: Array, typical: Array) -> Array:
+    """Whether a root `x` is further than contracting steps go, so that it may lie on another branch."""
+    sizes = entry_sizes(be, x, typical)
     rest, second = largest_each(be, (x - settled.x) / sizes, settled.correction / sizes)
-    far = rows & ~(rest <= REACH * second + epsilon(be, x) ** 0.5)
-    return inspect_move(be, lambda x: inverse(root.residual(x)), start, x, far)[0]
+    return ~(rest <= REACH * second + epsilon(be, x) ** 0.5)
 
 
 def chord_root(
@@ -72,7 +69,7 @@ def chord_root(
         point = be.repeat(at.run, partial(_step, copy, inverse), at.point)
         point = _Point(*(be.select(at.done, *pair) for pair in zip(at.point, point, strict=True)))
         terms = cheap.terms(point.x, point.residual)
-        if be.control is np:
+        if be.is_eager:
             # A copy is a record there, which can differ from the equations.
             point = _step(root.residual, inverse, point._replace(correction=0))
         sizes = entry_sizes(be, point.x, root.typical)
@@ -97,7 +94,8 @@ def chord_root(
     settled = settle(be, copy, inverse, start)
     first = _Progress(settled, ~rows, control.minimum(steps, limit), 0 * steps, steps)
     end = be.while_loop(lambda at: at.run > 0, advance, first)
-    found = end.done & ~jumps(cheap, inverse, start, settled, end.point.x, rows & end.done)
+    far = rows & end.done & is_far(be, settled, end.point.x, root.typical)
+    found = end.done & ~inspect_move(be, lambda x: inverse(copy(x)), start, end.point.x, far)[0]
     status = control.where(found, CONVERGED, MAX_ITER).astype("int32")
     steps = control.where(~be.any_row(~end.done) & (steps > 0), control.clip(end.enough, 2, limit), 0)
     return Found(end.point.x, end.point.residual, status, (end.spent + 1) * rows), steps.astype("int32")

@@ -25,7 +25,7 @@ def solve_small(be: Backend, product: Map, rhs: Array, options: Options) -> tupl
     """None unless `product` itself shows that every equation holds, to the tolerance of its own terms."""
     rows, width = rhs.shape
     small = width <= WIDEST and 0 < rows * width**2 <= MOST_ENTRIES
-    if be.control is not np or not small or options.max_iter < LEAST_BUDGET:
+    if not be.is_eager or not small or options.max_iter < LEAST_BUDGET:
         return None
     try:
         jacobians = be.to_control(transposed_matrices(be, product, rhs)).swapaxes(1, 2)
