@@ -20,7 +20,9 @@ def default_solver(draw: Draw) -> Results:
     family = draw.in_turn(FAMILIES)
     f, weights, x, start = family(draw.rng)
     weights, x = [*map(draw.exact, weights)], draw.array(x)
-    config = draw.api.SolverConfig(on_failure="ignore", max_iter=BUDGET)
+    # Elsewhere the budget is the default, or a mutant that is only slower would count as failing.
+    often_fails = family.__name__ in ("normalised", "attention", "rootless")
+    config = draw.api.SolverConfig(on_failure="ignore", **({"max_iter": BUDGET} if often_fails else {}))
     result = draw.api.solve_equilibrium(lambda z: f(xp, z, x, *weights), draw.array(start), config)
     if family is SEARCH["mixed_scale"]:
         return draw.outcome(result.z / weights[1], result.converged, x=x)

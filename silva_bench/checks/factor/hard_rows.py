@@ -87,9 +87,7 @@ def _arctangents(xp: Any, shares: Array, x: Array) -> Array:
     return shares * xp.atan(x)
 
 
-@check_rows("true-minimum", "factor_solve", dtypes=DTYPES)
-def true_minimum(context: CheckContext) -> Iterator[Record]:
-    """A minimum is reached from a maximum, a flat or a curved valley; the least norm is not the greatest."""
+def _from_a_maximum(context: CheckContext) -> Iterator[Record]:
     # The start is a maximum, a saddle, or just beside one.
     state = np.array([[1, 2, 2, 1], [300, 100, 1, 1], [1, 1, -1, -1], [1, 1, 2, 2.0]])
     start, pulls = np.outer([0, 0, 0, 0.01], [1, 1]), state.reshape(-1, 2, 2) @ [1, 2]
@@ -101,6 +99,8 @@ def true_minimum(context: CheckContext) -> Iterator[Record]:
         expected = np.maximum(pulls - weight / 2, 0) / 5
         yield from _judge(instance, f"{method} from a maximum", expected, lambda x, of=squares: of(x)[:, ::2])
 
+
+def _from_a_flat(context: CheckContext) -> Iterator[Record]:
     # The state is made for the minimum to lie there, and the starts are far out on a flat.
     shares, least = np.array([1.0, 2.0]), np.linspace(-1.5, 1.5, 6)[:, None]
     start = np.resize([[9.0], [-30.0], [3.0], [100.0]], least.shape)
@@ -108,6 +108,13 @@ def true_minimum(context: CheckContext) -> Iterator[Record]:
         state = shares * (np.arctan(least) + weight * least * (1 + least**2) / 5) + [0.2, -0.1]
         instance = _inverse(context, _arctangents, shares, state, start, method=method, regularization=weight)
         yield from _judge(instance, f"from a flat, with a penalty of {weight:g}", least)
+
+
+@check_rows("true-minimum", "factor_solve", dtypes=DTYPES)
+def true_minimum(context: CheckContext) -> Iterator[Record]:
+    """A minimum is reached from a maximum, a flat or a curved valley; the least norm is not the greatest."""
+    yield from _from_a_maximum(context)
+    yield from _from_a_flat(context)
 
     units, start = np.array([1e3, 1e-3]), [[-1.2, 1.0], [0.0, 3.0], [2.0, -1.0]]
     instance = _inverse(context, _valley, units, [[0, 1, 0.1]] * 3, start * units, method="least_squares")
