@@ -24,7 +24,7 @@ def _restoring(
 ) -> Instance:
     inputs = {"operator": operator, "observation": counts, "weight": np.array(weight)}
     start = np.ones((len(counts), operator.shape[1])) * counts.mean()
-    instance = Instance(context, call_equilibrium, None, inputs, (start,), step_size=1 / counts.max())
+    instance = Instance(context, call_equilibrium, None, inputs, (start,), step_size=float(1 / counts.max()))
     if context.offers("neutral"):
         identity = np.array_equal(operator, np.eye(len(operator)))
         instance.settings["neutral"] = ("operator",) * identity + ("regularizer",) * (not weight)
