@@ -26,4 +26,4 @@ HIRES = (
 POWER_NETWORK = (0.016325733, -0.015990175, 0.029216580, -0.127837905, 1.019472273)
 
 # Relative, of the least accurate entry: from the digits given, or from how far tight solves stay from them.
-ACCURACY = {"akzo-nobel": 1e-11, "rober": 1e-11, "hires": 1e-11, "power-network": 5e-8}
+ACCURACY = {"akzo-nobel": 1e-13, "rober": 1e-13, "hires": 1e-13, "power-network": 5e-8}
