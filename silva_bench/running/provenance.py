@@ -4,6 +4,7 @@ import hashlib
 import os
 import platform
 import shutil
+import site
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -34,13 +35,23 @@ def versions() -> dict[str, str]:
 
 
 def code_digest(user_files: Iterable[Path] = ()) -> str:
-    """A hash of our source and of `user_files`. Unlike a commit, it also sees uncommitted edits."""
+    """A hash of our source, `user_files` and what they imported. It sees uncommitted edits too."""
     specs = [find_spec(package) for package in _OUR_PACKAGES]
     roots = [Path(spec.origin).parent for spec in specs if spec and spec.origin]
     digest = hashlib.sha256()
-    for path in [*(path for root in roots for path in sorted(root.rglob("*.py"))), *user_files]:
+    ours = [path for root in roots for path in sorted(root.rglob("*.py"))]
+    for path in [*ours, *user_files, *sorted(_modules_outside(roots))]:
         digest.update(path.read_bytes())
     return digest.hexdigest()
+
+
+def _modules_outside(roots: list[Path]) -> set[Path]:
+    """The source files of the imported modules that belong neither to Python nor to an installed package."""
+    installed = (sys.prefix, sys.base_prefix, site.getusersitepackages(), *map(str, roots))
+    # Not getattr, which makes lazy modules load.
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    paths = (Path(file) for file in files if isinstance(file, str) and not file.startswith(installed))
+    return {path for path in paths if path.is_file()}
 
 
 def commit() -> str | None:
