@@ -7,7 +7,7 @@ import shutil
 import site
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -34,13 +34,13 @@ def versions() -> dict[str, str]:
     return found
 
 
-def code_digest(user_files: Iterable[Path] = ()) -> str:
+def code_digest(user_files: Sequence[Path] = ()) -> str:
     """A hash of our source, `user_files` and what they imported. It sees uncommitted edits too."""
     specs = [find_spec(package) for package in _OUR_PACKAGES]
     roots = [Path(spec.origin).parent for spec in specs if spec and spec.origin]
     digest = hashlib.sha256()
     ours = [path for root in roots for path in sorted(root.rglob("*.py"))]
-    for path in [*ours, *user_files, *sorted(_modules_outside(roots))]:
+    for path in [*ours, *user_files, *sorted(_modules_outside(roots) if user_files else ())]:
         digest.update(path.read_bytes())
     return digest.hexdigest()
 

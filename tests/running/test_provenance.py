@@ -1,6 +1,7 @@
 """What decides whether a run may be resumed."""
 
 import importlib
+from pathlib import Path
 
 from silva_bench.running.provenance import code_digest
 
@@ -10,7 +11,7 @@ def test_the_digest_follows_a_module_that_the_users_file_imports(tmp_path, monke
     helper.write_text("DAMPING = 1")
     monkeypatch.syspath_prepend(tmp_path)
     importlib.import_module(helper.stem)
-    before = code_digest()
-    assert code_digest() == before
+    before = code_digest([Path(__file__)])
+    assert code_digest([Path(__file__)]) == before
     helper.write_text("DAMPING = 2")
-    assert code_digest() != before
+    assert code_digest([Path(__file__)]) != before
