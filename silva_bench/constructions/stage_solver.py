@@ -123,7 +123,7 @@ class StageSolver:
             return principal_root(newton, stages, root, rows), None
 
         def by_chord() -> tuple[Found, Array]:
-            copy = chord.residual()(*stages.arguments, guess)
+            copy = chord.residual()(*stages.arguments, guess) if be.is_eager else root.residual
             return chord_root(root, partial(chord.inverse, False), copy, guess, rows, steps, self.max_iter)
 
         quick, steps = be.cond(steps > 0, by_chord, lambda: (Found.nothing(be, guess), steps))

@@ -69,8 +69,7 @@ def chord_root(
         point = be.repeat(at.run, partial(_step, copy, inverse), at.point)
         point = _Point(*(be.select(at.done, *pair) for pair in zip(at.point, point, strict=True)))
         terms = cheap.terms(point.x, point.residual)
-        if be.is_eager:
-            # A copy is a record there, which can differ from the equations.
+        if copy is not root.residual:
             point = _step(root.residual, inverse, point._replace(correction=0))
         sizes = entry_sizes(be, point.x, root.typical)
         lengths = largest_each(be, point.correction / sizes, at.point.correction / sizes)
