@@ -12,6 +12,10 @@ from silva_bench.backends import Array
 from silva_bench.constructions.step_control import Entry, Progress, StepControl
 from silva_bench.constructions.step_derivatives import block_length, differentiable_steps
 
+CHECKPOINT_COST = 4
+"""In entries of a stretch's record. The start of a stretch holds the tangent too, and a longer stretch spares
+more solves their second run."""
+
 
 @dataclass(frozen=True)
 class March:
@@ -73,7 +77,10 @@ class March:
     def run(self, y: Array, z: Array) -> tuple[Progress, Array]:
         """How each sample ended, and the outputs as `_outputs` gives them: zero where none was reached."""
         steps, be = self.steps, self.steps.dae.be
-        state, root = be.stop_gradient(be.xp.concat([y, z], axis=1)), math.isqrt(steps.max_steps)
+        state, root = (
+            be.stop_gradient(be.xp.concat([y, z], axis=1)),
+            math.isqrt(CHECKPOINT_COST * steps.max_steps),
+        )
         blocks = math.ceil(root / block_length(steps.radau.solver, state))
         length = blocks * math.ceil(root / blocks)
         take, give = partial(steps.stretch, length), partial(self._outputs, blocks)

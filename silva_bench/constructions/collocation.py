@@ -38,9 +38,12 @@ class Collocation:
 
         eigenvalues, vectors = np.linalg.eig(self.slopes.astype(complex))
         # One of each conjugate pair stands for both. The real one, if there is one, comes first.
-        kept = np.argsort(eigenvalues.imag)[self.count // 2 :]
-        self.eigenvalues, self.to_modes = eigenvalues[kept], np.linalg.inv(vectors)[kept]
-        self.from_modes = vectors[:, kept] * np.where(np.arange(len(kept)) < self.count % 2, 1, 2)
+        kept, inverse = np.argsort(eigenvalues.imag)[self.count // 2 :], np.linalg.inv(vectors)
+        self.modes = [(np.asarray(eigenvalues[k]), inverse[k, None], 2 * vectors[:, k, None]) for k in kept]
+        """Each eigenvalue of `slopes`, with the maps from the stages to its mode and back."""
+        if self.count % 2:
+            value, to, back = self.modes[0]
+            self.modes[0] = np.asarray(value.real), (to * back[-1] / 2).real, (back / back[-1]).real
         self.eigenvector = (vectors[:, kept[0]] / vectors[-1, kept[0]]).real
         """On stages in these proportions, the stage matrix acts as that of a single implicit stage does."""
 

@@ -13,7 +13,7 @@ import numpy as np
 from silva_bench.backends import Array, Map
 from silva_bench.constructions.collocation import Collocation, field
 from silva_bench.constructions.probe_tangent import probe_tangent
-from silva_bench.constructions.radau_linear import by_gmres, by_modes, is_dense
+from silva_bench.constructions.radau_linear import Solves, by_gmres, by_modes, is_dense
 from silva_bench.constructions.stage_solver import StageSolver
 from silva_bench.constructions.stages import INSIDE, Dae
 from silva_bench.solvers.criteria import epsilon
@@ -72,7 +72,7 @@ class _Step(NamedTuple):
     ahead: Array
     """From the increments of the last step to a prediction of this one's."""
     scales: Array
-    solve: Map
+    solves: Solves
     interpolates: Array
 
 
@@ -107,7 +107,6 @@ class Radau:
         self.slopes = be.constant(polynomial.slopes, y)
         self.checked_values = be.constant(polynomial.checked_values, y)
         self.checked_slopes = be.constant(polynomial.checked_slopes, y)
-        self.eigenvector = be.constant(polynomial.eigenvector[:, None], y)
         sizes = self.mask * xp.maximum(abs(be.stop_gradient(state)), unit)
         self.probe = probe_tangent(be, self.field, state, sizes, dae.args, polynomial.count + 2)
         stages = xp.stack([be.stop_gradient(state)] * polynomial.count, axis=1)
@@ -144,7 +143,7 @@ class Radau:
             residual = step.scales * at_stages(start + at.increments) - self.mask * be.mix(
                 self.slopes, at.increments
             )
-            correction = step.solve(residual)
+            correction = step.solves.stages(residual)
             increments = be.select(running, at.increments + correction, at.increments)
             size = self._norm(measure(correction, start + increments))
             # One small correction proves nothing, since a steep Jacobian makes any small: it takes a rate.
@@ -174,7 +173,7 @@ class Radau:
         defects = step.scales * checked_field - self.mask * be.mix(self.checked_slopes, end.increments)
 
         def at(point: int) -> Array:
-            return self._norm(step.solve(self.eigenvector * defects[:, point : point + 1])[:, -1:] / allowed)
+            return self._norm(step.solves.filtered(defects[:, point]) / allowed[:, 0])
 
         def with_inside() -> Array:
             return control.where(step.interpolates, control.maximum(at_end, at(1)), at_end)
@@ -221,8 +220,8 @@ class Radau:
         )
         guess = self._predicted(ahead, earlier)
         scales = be.constant(size[:, None, None], earlier) * self.mask + (1 - self.mask)
-        solve = self.factor(times[:, : len(nodes)], earlier[:, -1:] + guess, scales)
-        return _Step(times, ahead, scales, solve, plan.interpolates), guess
+        solves = self.factor(times[:, : len(nodes)], earlier[:, -1:] + guess, scales)
+        return _Step(times, ahead, scales, solves, plan.interpolates), guess
 
     def attempt(self, plan: Plan, earlier: Array, tangent: Array, peaks: Array) -> Attempt:
         """The step after the one whose values, and whose probe tangent's, were `earlier` and `tangent`."""

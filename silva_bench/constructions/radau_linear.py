@@ -1,7 +1,11 @@
 """Solves with the stage matrix M A^-1 - H J of a Radau step, on `(batch, s, n + m)` arrays."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
 
 from silva_bench.backends import Array, Backend, Map
 from silva_bench.constructions.collocation import Collocation
@@ -14,10 +18,17 @@ DENSE_REACH = 2
 FORCING = 1e-3
 """The tolerance of GMRES on a correction: about the rate of the iteration around it."""
 
+
+class Solves(NamedTuple):
+    stages: Map
+    filtered: Map
+    """For one state: with the matrix of a single implicit stage, up to the signs of the result."""
+
+
 Field = Callable[[Array, Array], Array]
 """F at `(batch, points)` times and `(batch, points, n + m)` states."""
-Factor = Callable[[Array, Array, Array], Map]
-"""`factor(times, stages, scales)`: the solve near these stages, where `scales` is H."""
+Factor = Callable[[Array, Array, Array], Solves]
+"""`factor(times, stages, scales)`: the solves near these stages, where `scales` is H."""
 
 
 def is_dense(solver: StageSolver, state: Array) -> bool:
@@ -29,10 +40,14 @@ def by_modes(be: Backend, polynomial: Collocation, field: Field, mask: Array, st
 
     `mask` is M, and `state` an example.
     """
-    xp, (rows, width), middle = be.xp, state.shape, polynomial.count // 2
-    like = state[:1, :1] * 1j
-    to_modes, from_modes = be.constant(polynomial.to_modes, like), be.constant(polynomial.from_modes, like)
-    shifts = be.constant(polynomial.eigenvalues[:, None, None], like) * (mask * be.eye(width, width, state))
+    xp, middle, identity = be.xp, polynomial.count // 2, mask * be.eye(len(mask), len(mask), state)
+
+    def constant(values: np.ndarray) -> Array:
+        return be.constant(values, state[:1, :1] * 1j if np.iscomplexobj(values) else state)
+
+    modes = [
+        (constant(value) * identity, constant(to), constant(back)) for value, to, back in polynomial.modes
+    ]
 
     def jacobian(times: Array, point: Array) -> Array:
         matrices = jacobians(be, lambda x: field(times, x[:, None])[:, 0], point)
@@ -41,16 +56,22 @@ def by_modes(be: Backend, polynomial: Collocation, field: Field, mask: Array, st
 
     replayed = be.replay(jacobian, state[:, :1], state)
 
-    def factor(times: Array, stages: Array, scales: Array) -> Map:
+    def factor(times: Array, stages: Array, scales: Array) -> Solves:
         point = stages[:, middle]
         scaled = scales.mT * replayed(times[:, middle : middle + 1], point)(point)
-        factors = be.lu_factor((shifts - scaled[:, None]).reshape(-1, width, width))
+        factors = [be.lu_factor(shift - scaled) for shift, _, _ in modes]
 
-        def solve(rhs: Array) -> Array:
-            modes = be.mix(to_modes, xp.astype(rhs, like.dtype)).reshape(-1, width)
-            return be.mix(from_modes, be.lu_solve(factors, modes).reshape(rows, -1, width)).real
+        def in_mode(index: int, rhs: Array) -> Array:
+            _, to, back = modes[index]
+            return (
+                back
+                * be.lu_solve(factors[index], be.mix(to, xp.astype(rhs, to.dtype, copy=False))[:, 0])[:, None]
+            ).real
 
-        return solve
+        def filtered(defect: Array) -> Array:
+            return abs(be.lu_solve(factors[0], xp.astype(defect, modes[0][0].dtype, copy=False)))
+
+        return Solves(lambda rhs: reduce(add, (in_mode(index, rhs) for index in range(len(modes)))), filtered)
 
     return factor
 
@@ -59,8 +80,9 @@ def by_gmres(
     be: Backend, polynomial: Collocation, field: Field, mask: Array, solver: StageSolver, width: int
 ) -> Factor:
     slopes, approximate = be.constant(polynomial.slopes, mask), preconditioner(be, polynomial, solver, width)
+    eigenvector = be.constant(polynomial.eigenvector[:, None], mask)
 
-    def factor(times: Array, stages: Array, scales: Array) -> Map:
+    def factor(times: Array, stages: Array, scales: Array) -> Solves:
         product, rows = be.linearize(partial(field, times), stages)[1], len(stages)
 
         def operator(flat: Array) -> Array:
@@ -68,7 +90,11 @@ def by_gmres(
             return (mask * be.mix(slopes, vector) - scales * product(vector)).reshape(rows, -1)
 
         settings = solver.linear_tol or FORCING, solver.linear_max_iter, solver.linear_restart, approximate
-        return lambda rhs: gmres(be, operator, rhs.reshape(rows, -1), *settings)[0].reshape(stages.shape)
+
+        def solve(rhs: Array) -> Array:
+            return gmres(be, operator, rhs.reshape(rows, -1), *settings)[0].reshape(stages.shape)
+
+        return Solves(solve, lambda defect: solve(eigenvector * defect[:, None])[:, -1])
 
     return factor
 

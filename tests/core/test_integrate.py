@@ -244,7 +244,7 @@ def test_the_gradient_of_a_mode_at_rest_beside_one_that_moves(on, moved):
 def test_jax_derivatives_across_stretches_under_vmap_scan_and_forward_mode(on_jax):
     def end(rate):
         layer, y = on_jax.api.SILVAImplicitDAEStep(), on_jax.array([[1.0]])
-        # Stretches of ten steps.
+        # Stretches of twenty steps.
         path = layer.integrate(y, None, [0, 9], lambda y, z: -rate * y * y, rtol=1e-7, max_steps=100)
         return path.differential[-1, 0, 0]
 
