@@ -36,7 +36,8 @@ class PlainIteration(Method):
         self.system, self.patience = system, patience
 
     def start(self, state: State) -> _LastCheck:
-        return _LastCheck(state.norm, 0 * state.spent, 0 * state.norm, *[state.spent < 0] * 2)
+        never = self.system.be.control.zeros((), bool)
+        return _LastCheck(state.norm, 0 * state.spent, 0 * state.norm, never, never)
 
     def _plain_step(self, x: Array) -> Array:
         damping = self.system.options.damping
@@ -79,11 +80,8 @@ class PlainIteration(Method):
                 control.fmax(control.ceil(most_needed), 1), control.minimum(budget, longest)
             )
             first = state.x + be.select(cycling, state.residual / 2, system.options.damping * state.residual)
-            return (
-                be.repeat(count.astype("int32") - 1, self._plain_step, first),
-                count.astype("int32"),
-                count < 0,
-            )
+            steps = count.astype("int32")
+            return be.repeat(steps - 1, self._plain_step, first), steps, control.zeros((), bool)
 
         def extrapolated() -> tuple[Array, Array, Array]:
             start = state._replace(x=be.select(cycling, state.x + state.residual / 2, state.x))
