@@ -12,6 +12,7 @@ from silva_bench.constructions.collocation import Collocation
 from silva_bench.constructions.stage_solver import StageSolver
 from silva_bench.solvers.dense import jacobians
 from silva_bench.solvers.gmres import gmres
+from silva_bench.solvers.status import CONVERGED
 
 DENSE_REACH = 2
 """Times `dense_linear_threshold`: the widest state that is factored. Stiffness is what slows GMRES most."""
@@ -63,10 +64,8 @@ def by_modes(be: Backend, polynomial: Collocation, field: Field, mask: Array, st
 
         def in_mode(index: int, rhs: Array) -> Array:
             _, to, back = modes[index]
-            return (
-                back
-                * be.lu_solve(factors[index], be.mix(to, xp.astype(rhs, to.dtype, copy=False))[:, 0])[:, None]
-            ).real
+            share = be.mix(to, xp.astype(rhs, to.dtype, copy=False))[:, 0]
+            return (back * be.lu_solve(factors[index], share)[:, None]).real
 
         def filtered(defect: Array) -> Array:
             return abs(be.lu_solve(factors[0], xp.astype(defect, modes[0][0].dtype, copy=False)))
@@ -92,7 +91,9 @@ def by_gmres(
         settings = solver.linear_tol or FORCING, solver.linear_max_iter, solver.linear_restart, approximate
 
         def solve(rhs: Array) -> Array:
-            return gmres(be, operator, rhs.reshape(rows, -1), *settings)[0].reshape(stages.shape)
+            found, outcome = gmres(be, operator, rhs.reshape(rows, -1), *settings)
+            # What a stalled solve leaves is too small, and would pass for convergence and for a small error.
+            return be.select(outcome.status == CONVERGED, found, np.nan * found).reshape(stages.shape)
 
         return Solves(solve, lambda defect: solve(eigenvector * defect[:, None])[:, -1])
 

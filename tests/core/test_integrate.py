@@ -317,3 +317,15 @@ def test_jax_dynamics_with_a_custom_vjp_inside_shard_map(on_jax):
         on_jax.array([[0.0, 0.0]])
     )
     assert_allclose(gradient, [[np.cos(10), np.sin(10)]], rtol=1e-5)
+
+
+def test_a_spent_gmres_budget_shortens_the_step(on_torch):
+    rates, layer = (
+        np.geomspace(1, 300, 12),
+        on_torch.api.SILVAImplicitDAEStep(linear_solver="gmres", linear_max_iter=8),
+    )
+    path = layer.integrate(
+        on_torch.array([np.ones(12)]), None, [0, 0.3], lambda y, z: on_torch.array(rates) * (2 - y), rtol=1e-3
+    )
+    assert path.rejected_steps > 2
+    assert_allclose(path.differential[-1, 0], 2 - np.exp(-0.3 * rates), rtol=1e-4)
