@@ -77,11 +77,18 @@ def refine(
     start = _Refined(be.xp.zeros_like(rhs), rhs, scale, scale != 0, run, 0 * run)
     end = be.while_loop(lambda at: at.run > 0, advance, start)
 
-    def above_rounding() -> Array:
-        rounding = eps * (norm(rhs + product(end.x * probe_vector(be, rhs))) + size(end.x))
-        return end.unmet & ~((end.norm <= ROUNDING * rounding) & (rounding <= LARGEST_NOISE * size(end.x)))
+    def unsound() -> Array:
+        probe = probe_vector(be, rhs)
+        response = rhs + product(end.x * probe)
+        rounding = eps * (norm(response) + size(end.x))
+        # Terms that dwarf the right-hand side mean a singular matrix, or only stiff equations in other units.
+        determined = norm(inverse(eps * abs(response) * probe)) < eps**0.5 * norm(end.x)
+        regular = (rounding <= LARGEST_NOISE * size(end.x)) | determined
+        return doubtful & ~((end.norm <= ROUNDING * rounding) & regular)
 
-    failed = be.cond(be.any_row(end.unmet), above_rounding, lambda: end.unmet)
+    # A residual of exactly zero may have been rounded to it.
+    doubtful = end.unmet | ((end.norm == 0) & (scale != 0))
+    failed = be.cond(be.any_row(doubtful), unsound, lambda: doubtful)
     status = control.where(failed, control.where(control.isfinite(scale), STALLED, NON_FINITE), CONVERGED)
     return end.x, Outcome(status.astype("int32"), end.norm, end.spent * (scale != 0))
 

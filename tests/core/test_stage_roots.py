@@ -6,8 +6,11 @@ import torch
 from numpy.testing import assert_allclose
 from scipy.optimize import brentq
 
+from silva_bench.backends import torch_ops
 from silva_bench.errors import ConvergenceError, InputError
 from silva_bench.solvers import continuation
+from silva_bench.solvers.refinement import solve_directly
+from silva_bench.torch import SILVAImplicitDAEStep
 
 DTYPES = pytest.mark.parametrize("dtype", ["float64", "float32"])
 RTOL = {"float64": 1e-8, "float32": 2e-5}
@@ -247,3 +250,30 @@ def test_torch_dynamics_may_branch_and_take_gradients(on_torch):
     ).differential[-1]
     assert_allclose(end.detach(), 1 / 15)
     assert_allclose(torch.autograd.grad(end[0, 0], stiffness)[0], -(1 / 3 + 2 / 5) / 15)
+
+
+def test_robertsons_gradient_is_found_in_float32():
+    def gradient(dtype):
+        k, y = torch.tensor([0.04, 3e7, 1e4], dtype=dtype, requires_grad=True), torch.eye(1, 2, dtype=dtype)
+
+        def dynamics(y, z):
+            exchange = k[2] * y[1] * z[0] - k[0] * y[0]
+            return torch.stack([exchange, -exchange - k[1] * y[1] ** 2])
+
+        times = np.r_[0, np.geomspace(1e-4, 1e4, 24)]
+        path = SILVAImplicitDAEStep("radau-iia-3").rollout(
+            y, 0 * y[:, :1], times, dynamics, lambda y, z: y.sum() + z - 1
+        )
+        return torch.autograd.grad(path.differential[-1, 0, 1], k)[0]
+
+    assert_allclose(gradient(torch.float32), gradient(torch.float64), rtol=1e-4)
+
+
+def test_a_singular_adjoint_is_refused():
+    random = np.random.default_rng(0)
+    matrices = torch.tensor(random.normal(size=(50, 4, 3)) @ random.normal(size=(50, 3, 4))).float()
+
+    def solve():
+        return solve_directly(torch_ops, lambda v: (matrices @ v[..., None])[..., 0], torch.ones(50, 4), 1e-6)
+
+    assert torch_ops.detached(solve)[1].status.all()

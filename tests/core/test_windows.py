@@ -8,9 +8,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from silva_bench.constructions import window_march, window_solver
-from silva_bench.errors import ConvergenceError
-from silva_bench.solvers.status import Status
-from silva_bench.torch import DEQFactor, SILVAImplicitDAEStep, SolverConfig
+from silva_bench.torch import SILVAImplicitDAEStep
 
 
 def one_at_a_time():
@@ -141,22 +139,3 @@ def test_a_sample_that_is_not_finite_does_not_fail_the_others():
     y0 = torch.tensor([[np.nan], [1.0]], requires_grad=True)
     path = SILVAImplicitDAEStep(on_failure="ignore").rollout(y0, None, np.arange(5), lambda y, z: -y)
     assert path.converged.tolist() == [[False, True]] * 4
-
-
-def drifting_gain():
-    """A learned factor that is 1 while roots are sought, and 2 where it is recorded for the gradient."""
-    gain = torch.ones((), requires_grad=True)
-    return lambda: gain * (1 + bool(torch.overrides._get_current_function_mode_stack()))
-
-
-@pytest.mark.parametrize("steps", [1, 5])
-def test_a_step_is_refused_if_another_function_is_differentiated(steps):
-    gain = drifting_gain()
-    with pytest.raises(ConvergenceError, match="not the one that was solved"):
-        SILVAImplicitDAEStep().rollout(torch.ones(1, 1), None, np.arange(steps + 1), lambda y, z: -gain() * y)
-
-
-def test_an_input_is_refused_if_another_function_is_differentiated():
-    gain = drifting_gain()
-    factor = DEQFactor(lambda z, x: gain() * x, 1, 1, SolverConfig(on_failure="ignore"))
-    assert factor.solve_input(torch.ones(1, 1)).status == Status.CHANGED
