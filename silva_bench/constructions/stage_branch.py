@@ -143,7 +143,7 @@ def _turns_constraint(stages: Stages, start: Array, end: Iterate, rows: Array) -
     return rows & be.repeat((parts + 1) * be.any_row(rows), visit, unseen)[2]
 
 
-def principal_root(newton: Newton, stages: Stages, root: Root, rows: Array, in_parts: bool = True) -> Found:
+def principal_root(newton: Newton, stages: Stages, root: Root, rows: Array) -> Found:
     """Grow the step from zero, and with it shrink to zero what the start leaves of the constraints."""
     be, solver, guess = stages.be, newton.solver, stages.guess()
 
@@ -181,4 +181,4 @@ def principal_root(newton: Newton, stages: Stages, root: Root, rows: Array, in_p
         )
         return end, rows & ~jumped & ~false_root
 
-    return follow_root(be, attempt, stages.residual, guess, rows, in_parts)
+    return follow_root(be, attempt, stages.residual, guess, rows)

@@ -5,13 +5,13 @@ branch from its own start, as it would be alone, and the window ends before the 
 """
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from silva_bench.backends import Array, Backend, Map
-from silva_bench.constructions.stage_branch import principal_root
 from silva_bench.constructions.stage_solver import ADJOINT_REMEDY, StageSolver
 from silva_bench.constructions.window import Window, WindowInverse, each_step, step_residual
 from silva_bench.solvers.auto.chord import is_far, settle, step_limit
@@ -19,7 +19,6 @@ from silva_bench.solvers.auto.chord_constants import (
     BRANCH_TOLERANCE,
     SAME_ROOT,
     STALL_RATE,
-    STEP_LIMIT,
     WINDOW_PATIENCE,
     WINDOW_REUSE,
 )
@@ -27,7 +26,6 @@ from silva_bench.solvers.continuation import inspect_move
 from silva_bench.solvers.criteria import epsilon, tolerance
 from silva_bench.solvers.dense import jacobians
 from silva_bench.solvers.refinement import refine, solve_directly
-from silva_bench.solvers.root_newton import DirectSolver, Newton
 from silva_bench.solvers.roots import TIGHTEST, Root, entry_sizes, largest
 from silva_bench.solvers.status import CONVERGED, Outcome
 
@@ -120,10 +118,8 @@ def _on_branch(solver: StageSolver, solved: Solved, shared: Array) -> Array:
     u, typical = (each_step(array)[:, : -window.y.shape[1]] for array in (solved.unknowns, solved.typical))
     rows, guess = np.ones(len(u), bool), stages.guess()
     if shared is None:
-        # A step that is not easy alone is left to be taken alone.
-        newton = Newton(DirectSolver(), min(solver.max_iter, STEP_LIMIT), min_iter=1)
-        root = Root(be, stages.residual, BRANCH_TOLERANCE, typical)
-        alone = principal_root(newton, stages, root, rows, in_parts=False)
+        loose = replace(solver, tol=BRANCH_TOLERANCE)
+        alone = loose.solve(stages, typical, rows, None, None)[0]
         return alone.converged & (largest(be, (alone.x - u) / entry_sizes(be, u, guess)) <= SAME_ROOT)
 
     def inverse(residual: Array) -> Array:

@@ -66,9 +66,7 @@ class _Path(NamedTuple):
     attempts: Array
 
 
-def follow_root(
-    be: Backend, attempt: Attempt, residual: Map, start: Array, rows: Array, in_parts: bool = True
-) -> Found:
+def follow_root(be: Backend, attempt: Attempt, residual: Map, start: Array, rows: Array) -> Found:
     """Carry the `rows` of `start` from parameter 0 to 1, where the equations are `residual`."""
     control, eps = be.control, epsilon(be, start)
 
@@ -81,7 +79,7 @@ def follow_root(
         increment = (target - path.reached) * control.where(accepted, 2, 0.25).astype(target.dtype)
         # No shorter move cures a spent budget, or a residual that is not finite where the move starts.
         hopeless = (end.status == MAX_ITER) | (end.status == NON_FINITE)
-        stuck = (increment < eps**0.5 / 64 * (reached + eps)) | (path.attempts >= MAX_ATTEMPTS * in_parts)
+        stuck = (increment < eps**0.5 / 64 * (reached + eps)) | (path.attempts >= MAX_ATTEMPTS)
         status = control.where(reached == 1, CONVERGED, control.where(hopeless, end.status, STALLED))
         kept = accepted | (running & hopeless)
         found = Found(
