@@ -113,7 +113,8 @@ def solve_definite(matrices: Array, rhs: Array) -> Array:
 
 def select(mask: Array, chosen: Array, otherwise: Array) -> Array:
     count = np.count_nonzero(mask)
-    if count in (0, len(mask)):
+    # A result with no graph at all would make `backward` raise where the gradient is merely zero.
+    if count == 0 or (count == len(mask) and (chosen.requires_grad or not otherwise.requires_grad)):
         return chosen if count else otherwise
     return torch.where(from_control(mask, chosen).view(-1, *[1] * (chosen.ndim - 1)), chosen, otherwise)
 

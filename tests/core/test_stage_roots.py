@@ -277,3 +277,13 @@ def test_a_singular_adjoint_is_refused():
         return solve_directly(torch_ops, lambda v: (matrices @ v[..., None])[..., 0], torch.ones(50, 4), 1e-6)
 
     assert torch_ops.detached(solve)[1].status.all()
+
+
+def test_a_step_whose_every_sample_fails_still_has_a_gradient(on_torch):
+    def loss(rate):
+        layer = on_torch.api.SILVAImplicitDAEStep(on_failure="ignore")
+        step = layer(on_torch.array([[1.0]]), None, 1.0, lambda y, z: rate * y**2)
+        assert not step.converged.any()
+        return step.differential.sum()
+
+    assert on_torch.run(on_torch.grad(loss), 5.0) == 0
