@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from silva_bench.backends import Array, Map
-from silva_bench.solvers.criteria import ENTRY_FLOOR, NEGLIGIBLE, epsilon, irregular
+from silva_bench.solvers.criteria import ENTRY_FLOOR, LEAST_CONDITION, NEGLIGIBLE, epsilon, irregular
 from silva_bench.solvers.driver import column
 from silva_bench.solvers.estimates import for_each
 from silva_bench.solvers.rows import Rows
@@ -51,7 +51,9 @@ class Entries:
         roots, largest = be.along_rows(sums=[xp.sqrt(size)], maxima=[size])
         outlier = column(be, OUTLIER * (roots / x.shape[1]) ** 2, x)
         cancelling = xp.maximum(xp.minimum(CANCELLATION * beyond, outlier), OUTLIER_SHARE * beyond)
-        zero = column(be, (NEGLIGIBLE * largest + xp.finfo(x.dtype).smallest_normal) / self.eps, x)
+        # It is the error that must be negligible, so the residual's floor lies lower.
+        negligible = NEGLIGIBLE / (ENTRY_FLOOR * LEAST_CONDITION) * largest
+        zero = column(be, (negligible + xp.finfo(x.dtype).smallest_normal) / self.eps, x)
         least = zero + self.tol / ENTRY_FLOOR * abs(self.start)
         return Terms(xp.minimum(size + cancelling, column(be, largest, x)), least, response)
 

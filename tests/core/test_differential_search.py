@@ -194,6 +194,10 @@ def test_the_default_solver_gives_plain_iterations_limit(family, dtype):
     assert family is rootless or counts["plain solves"] > 0
 
 
+def test_an_entry_sixteen_decades_below_its_row_is_accurate():
+    assert not complaints(examine(mixed_scale, 904, torch.float64, alone=0))
+
+
 @pytest.mark.parametrize("family", [normalised, conservative, rootless, mixed_scale])
 def test_the_same_holds_on_jax(on_jax, family):
     def solve(f, weights, x, start):
