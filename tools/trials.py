@@ -102,7 +102,9 @@ def stored(name: str) -> Iterator[dict[str, Trial]]:
 
 def lazy_imports() -> list[str]:
     """What the trials imported as they ran. Importing it once saves each mutant's process a few seconds."""
-    return list(dict.fromkeys((STORE / "modules.txt").read_text().split()))
+    names = dict.fromkeys((STORE / "modules.txt").read_text().split())
+    # The tests must be imported after the mutant, or they would hold on to the unchanged layers.
+    return [name for name in names if not name.startswith("tests.")]
 
 
 def passes_gate(trial: Trial) -> bool:
