@@ -1,6 +1,6 @@
 """Many small results from one kernel.
 
-XLA's CPU compiler takes about 10 ms for each kernel. It makes one for every array that leaves a loop body,
+XLA's CPU compiler takes 10 to 20 ms for each kernel. It makes one for every array that leaves a loop body,
 and three for every long reduction, but only one for a reduction of many operands, with all that feeds it.
 """
 

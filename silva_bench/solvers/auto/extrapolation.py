@@ -27,21 +27,17 @@ def _is_stable(be: Backend, polynomial: Array) -> Array:
         padded = control.concatenate([reduced, 0 * reflection], axis=1)
         return padded, falling - reflection * rising, stable & (abs(reflection[:, 0]) < 1)
 
-    return be.repeat(DIFFERENCES - 1, lower_degree, (polynomial, polynomial[:, ::-1], polynomial[:, -1] > 0))[
-        2
-    ]
+    first = polynomial, polynomial[:, ::-1], polynomial[:, -1] > 0
+    _, _, stable = be.repeat(DIFFERENCES - 1, lower_degree, first)
+    return stable
 
 
 def _minimal_polynomial(be: Backend, gram: Array, noise: Array) -> Array:
     """The ridge, at the level of the differences' rounding, keeps the spare roots inside the disc."""
     control, eps = be.control, be.control.finfo(gram.dtype).eps
     ridge = noise**2 + DIFFERENCES * eps * gram.trace(axis1=1, axis2=2) + eps**4
-    usable = control.isfinite(ridge)[:, None, None]
-    matrix = control.where(
-        usable,
-        gram + ridge[:, None, None] * control.eye(DIFFERENCES, dtype=gram.dtype),
-        control.eye(DIFFERENCES, dtype=gram.dtype),
-    )
+    ridge, identity = ridge[:, None, None], control.eye(DIFFERENCES, dtype=gram.dtype)
+    matrix = control.where(control.isfinite(ridge), gram + ridge * identity, identity)
     lower = be.solve_definite(matrix[:, :-1, :-1], -matrix[:, :-1, -1])
     return control.concatenate([lower, control.ones_like(lower[:, :1])], axis=1)
 
