@@ -1,4 +1,4 @@
-"""`integrate` has right gradients and loud failures. The gate holds it to the published stiff problems."""
+"""`integrate` has right gradients and loud failures."""
 
 import jax
 import numpy as np
